@@ -13,13 +13,16 @@ import signal
 import subprocess
 import tempfile
 from pathlib import Path
-from typing import Any, Optional
+from typing import Any, Optional, Union
 
 from .servers import CLIENT_NAME
-from .system import HOST, wait_until
+from .system import HOST, free_port, wait_until
 from .wire import Client
 
 ROOT = Path(__file__).resolve().parents[2]
+
+# The exit status expected, or a choice of them. None is short for (0, 1).
+Status = Union[int, tuple[int, ...], None]
 
 _SANITIZER_REPORT = re.compile(r"\w+Sanitizer|: runtime error: ")
 
@@ -31,27 +34,26 @@ def binary() -> str:
 class Tool:
     """One keyfold process. Its output goes to files, and can be read while it runs."""
 
-    def __init__(self, directory: Path, arguments: list[str], env: Optional[dict[str, str]],
+    def __init__(self, directory: Path, arguments: list[str], env: dict[str, str],
                  stderr: Optional[int] = None) -> None:
         self.arguments = arguments
         self.judged = False
         self._directory = Path(tempfile.mkdtemp(dir=directory))
-        inherited = {name: value for name, value in os.environ.items() if name != "KEYFOLD_REDIS"}
         with open(self._directory / "out", "wb") as out, open(self._directory / "err", "wb") as err:
             self.process = subprocess.Popen(
                 [binary(), *arguments], stdin=subprocess.DEVNULL, stdout=out, stderr=stderr or err,
-                env={"UBSAN_OPTIONS": "print_stacktrace=1", **inherited, **(env or {})})
+                env={"UBSAN_OPTIONS": "print_stacktrace=1", **os.environ, **env})
 
     def __repr__(self) -> str:
         return f"keyfold {' '.join(self.arguments)}\n{self.stdout}{self.stderr}"
 
     @property
     def stdout(self) -> str:
-        return (self._directory / "out").read_text(errors="replace")
+        return (self._directory / "out").read_bytes().decode(errors="replace")
 
     @property
     def stderr(self) -> str:
-        return (self._directory / "err").read_text(errors="replace")
+        return (self._directory / "err").read_bytes().decode(errors="replace")
 
     @property
     def json(self) -> Any:
@@ -61,8 +63,8 @@ class Tool:
     def running(self) -> bool:
         return self.process.poll() is None
 
-    def wait(self, status: Optional[int] = 0, timeout: Optional[float] = None) -> "Tool":
-        """Waits for the end and judges it. A `status` of None accepts 0 and 1."""
+    def wait(self, status: Status = 0, timeout: Optional[float] = None) -> "Tool":
+        """Waits for the end and judges it."""
         try:
             actual = self.process.wait(timeout)
         except subprocess.TimeoutExpired:
@@ -70,7 +72,8 @@ class Tool:
             raise AssertionError(f"still running after {timeout} s: {self}") from None
         self.judged = True
         assert not _SANITIZER_REPORT.search(self.stderr), f"sanitizer report from {self}"
-        assert actual in ((0, 1) if status is None else (status,)), f"status {actual} from {self}"
+        expected = (status,) if isinstance(status, int) else status or (0, 1)
+        assert actual in expected, f"status {actual} from {self}"
         return self
 
     def kill(self) -> None:
@@ -123,6 +126,8 @@ class Keyfold(contextlib.ExitStack):
         self._directory = Path(tempfile.mkdtemp(prefix="keyfold-run-"))
         self.callback(shutil.rmtree, self._directory, ignore_errors=True)
         self.processes: list[Tool] = []
+        # A run that is given no server must not fall back to somebody's real Redis.
+        self._env = {"KEYFOLD_REDIS": f"redis://{HOST}:{free_port()}"}
 
     def start(self, backend: Any, *arguments: Any, env: Optional[dict[str, str]] = None,
               stderr: Optional[int] = None, kind: type = Tool, **flags: Any) -> Any:
@@ -132,12 +137,12 @@ class Keyfold(contextlib.ExitStack):
             flags["redis"] = getattr(backend, "url", backend)
         for name, value in flags.items():
             words += ["--" + name.replace("_", "-")] + ([] if value is True else [str(value)])
-        tool = kind(self._directory, words, env, stderr)
+        tool = kind(self._directory, words, {**self._env, **(env or {})}, stderr)
         self.processes.append(tool)
         self.callback(lambda: tool.judged or tool.stop())
         return tool
 
-    def run(self, backend: Any, *arguments: Any, status: Optional[int] = 0, **flags: Any) -> Tool:
+    def run(self, backend: Any, *arguments: Any, status: Status = 0, **flags: Any) -> Tool:
         return self.start(backend, *arguments, **flags).wait(status)
 
     def report(self, backend: Any, *arguments: Any, **flags: Any) -> Any:

@@ -1,0 +1,119 @@
+"""Deadlines inside entries, their sweeping, and the re-packing of native keys."""
+
+import time
+
+import pytest
+
+from harness import OK, wait_until
+from harness.datasets import products
+from harness.storage import (
+    DUE_INDEXES, assert_holds_only, assert_serves, direct, entry_count, fill, native_keys,
+)
+
+pytestmark = pytest.mark.storage
+
+LATER_MS = 4_000_000_000_123
+
+
+def test_deadlines_survive_pack_and_unpack_to_the_millisecond(keyfold, redis, client):
+    fill(redis, [("expiring", 1)], "PXAT", LATER_MS)
+    fill(redis, [("lasting", 2)])
+    keyfold.pack(redis)
+    assert native_keys(redis) == set()
+    questions = [("PEXPIRETIME", "expiring"), ("PEXPIRETIME", "lasting")]
+    assert client.pipeline(questions) == [LATER_MS, -1]
+    assert abs(client("PTTL", "expiring") - (LATER_MS - time.time() * 1000)) < 10_000
+    keyfold.unpack(redis)
+    assert direct(redis, questions) == [LATER_MS, -1]
+    assert_holds_only(redis, {b"expiring": b"1", b"lasting": b"2"})
+
+
+def test_an_expired_entry_is_absent_to_every_command(keyfold, redis, client):
+    keyfold.pack(redis)
+    cases = [
+        (("GET",), None), (("MGET",), [None]), (("EXISTS",), 0), (("TTL",), -2), (("STRLEN",), 0),
+        (("DEL",), 0), (("INCR",), 1), (("SETNX", 1), 1), (("SET", 1, "XX"), None),
+        (("PERSIST",), 0), (("EXPIRE", 100), 0), (("APPEND", "x"), 1), (("RPUSH", "a"), 1),
+    ]
+    client.pipeline(("SET", command[0], 41, "PX", 30) for command, _ in cases)
+    time.sleep(0.05)
+    assert client.pipeline((name, name, *rest) for (name, *rest), _ in cases
+                           ) == [reply for _, reply in cases]
+    assert client.pipeline([("TTL", "INCR"), ("TTL", "APPEND")]) == [-1, -1]
+
+
+def test_expired_entries_are_swept_though_nobody_reads_them(keyfold, backend):
+    keyfold.pack(backend)
+    proxy = keyfold.serve(backend)
+    doomed = [key for key, _ in products(300)] + [b"{t}%d" % number for number in range(700)]
+    with proxy.client() as client:
+        assert client.pipeline(("SET", key, 1, "PX", 500) for key in doomed) == [OK] * len(doomed)
+        for key, reprieve in [("{t}persisted", ("PERSIST",)), ("{t}extended", ("EXPIRE", 1000)),
+                              ("{t}replaced", ("SET", 1))]:
+            client.pipeline([("SET", key, 1, "PX", 1000), (reprieve[0], key, *reprieve[1:])])
+        client.pipeline([("SET", "{t}shortened", 1, "EX", 1000), ("PEXPIRE", "{t}shortened", 1100)])
+    wait_until(lambda: entry_count(backend) <= 3, "the sweep")
+    assert_serves(proxy, {b"{t}persisted": b"1", b"{t}extended": b"1", b"{t}replaced": b"1"})
+
+
+def test_entries_that_expired_with_no_proxy_running_are_swept(keyfold, redis):
+    fill(redis, products(200), "PX", 2500)
+    assert keyfold.pack(redis)["moved"] == entry_count(redis) > 0
+    time.sleep(2.5)
+    keyfold.serve(redis)
+    wait_until(lambda: entry_count(redis) == 0 and not redis.keys(DUE_INDEXES), "the sweep")
+
+
+def test_unpack_does_not_revive_expired_entries(keyfold, redis, proxy, client):
+    keyfold.pack(redis)
+    assert client.pipeline([("SET", "kept", 1), ("SET", "expired", 1, "PX", 300)]) == [OK, OK]
+    proxy.stop()
+    time.sleep(0.3)
+    keyfold.unpack(redis)
+    assert_holds_only(redis, {b"kept": b"1"})
+
+
+def test_keys_with_a_ttl_stay_evictable_under_a_volatile_policy(keyfold, start_redis):
+    redis = start_redis(maxmemory="1gb", maxmemory_policy="volatile-lru")
+    fill(redis, [("old", 1)], "EX", 1000)
+    fill(redis, [("lasting", 1), ("later", 1)])
+    keyfold.pack(redis)
+    with keyfold.serve(redis).client() as client:
+        assert client.pipeline([("SETEX", "new", 1000, 1), ("EXPIRE", "later", 1000)]) == [OK, 1]
+    assert native_keys(redis) == {b"old", b"new", b"later"}
+    assert min(direct(redis, (("TTL", key) for key in native_keys(redis)))) > 900
+
+
+def test_idle_native_keys_are_packed_again(keyfold, backend):
+    fill(backend, [("k:appended", "a"), ("k:shrunk", "x" * 100)])
+    fill(backend, [("k:expiring", "a")], "PXAT", LATER_MS)
+    keyfold.pack(backend, "k:*", "--exclude", "k:excluded")
+    proxy = keyfold.serve(backend, repack_idle="0s")
+    with proxy.client() as client:
+        assert client.pipeline([
+            ("APPEND", "k:appended", "b"), ("APPEND", "k:expiring", "b"), ("SET", "k:shrunk", "s"),
+            ("APPEND", "k:large", "x" * 100), ("RPUSH", "k:list", "a"), ("SET", "k:excluded", 1),
+            ("SET", "other", 1)]) == [2, 2, OK, 100, 1, OK, OK]
+        fill(backend, [("k:direct", "d")])
+        wait_until(lambda: native_keys(backend) == {b"k:large", b"k:list", b"k:excluded", b"other"},
+                   "the background pass")
+        assert client("PEXPIRETIME", "k:expiring") == LATER_MS
+    assert_serves(proxy, {b"k:appended": b"ab", b"k:expiring": b"ab", b"k:shrunk": b"s",
+                          b"k:direct": b"d", b"k:large": b"x" * 100})
+
+
+def test_a_direct_write_wins_over_the_entry(keyfold, redis):
+    fill(redis, [("k", "packed")])
+    keyfold.pack(redis)
+    fill(redis, [("k", "direct")])
+    proxy = keyfold.serve(redis, repack_idle="0s")
+    wait_until(lambda: len(native_keys(redis)) + entry_count(redis) == 1, "the background pass")
+    assert_serves(proxy, {b"k": b"direct"})
+
+
+def test_a_direct_write_wins_in_unpack(keyfold, redis):
+    fill(redis, [("k", "packed")])
+    keyfold.pack(redis)
+    fill(redis, [("k", "direct")])
+    keyfold.unpack(redis)
+    assert_holds_only(redis, {b"k": b"direct"})

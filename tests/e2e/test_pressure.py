@@ -1,0 +1,130 @@
+"""Servers that cannot save, are full, or are saving."""
+
+import time
+
+import pytest
+
+from harness import OK, Simple, wait_until
+from harness.datasets import load, products
+from harness.storage import assert_serves, fill, native_keys
+from harness.wire import is_error
+
+LATER = 4_000_000_000
+
+WRITES = [("SET", "k", 1), ("SET", "new", 1), ("SET", "k", "x" * 100), ("INCR", "k"),
+          ("MSET", "k", 1, "new", 1), ("APPEND", "k", "x"), ("SETEX", "k", 100, 1)]
+
+
+@pytest.fixture
+def packed(keyfold, redis):
+    fill(redis, [("k", "12345"), ("large", "x" * 100)])
+    fill(redis, [("expiring", "v")], "EXAT", LATER)
+    keyfold.pack(redis)
+    return redis
+
+
+def assert_reads_work(client):
+    for command, reply in [
+        (("GET", "k"), b"12345"), (("GET", "expiring"), b"v"), (("GET", "new"), None),
+        (("MGET", "k", "large", "new"), [b"12345", b"x" * 100, None]), (("EXISTS", "k", "new"), 1),
+        (("TTL", "k"), -1), (("EXPIRETIME", "expiring"), LATER), (("STRLEN", "k"), 5),
+        (("GETRANGE", "k", 1, 2), b"23"), (("BITCOUNT", "k"), 17),
+        (("TYPE", "k"), Simple("string")),
+    ]:
+        assert client(*command) == reply, command
+    assert is_error(client("LLEN", "k"), "WRONGTYPE")
+
+
+def assert_read_only(keyfold, redis, client, error):
+    for command in WRITES:
+        reply = client(*command)
+        assert is_error(reply) and reply.text.startswith(error), (command, reply)
+    assert_reads_work(client)
+    redis.must("SCRIPT", "FLUSH")
+    with keyfold.serve(redis).client() as through_new_proxy:
+        assert_reads_work(through_new_proxy)
+
+
+@pytest.mark.storage
+def test_reads_work_under_misconf(keyfold, packed, client):
+    obstacle = packed.directory / "dump.rdb"
+    obstacle.mkdir()
+    packed.must("CONFIG", "SET", "save", "3600 1")
+    packed.must("BGSAVE")
+    wait_until(lambda: is_error(packed.call("PING"), "MISCONF"))
+    assert_read_only(keyfold, packed, client, "MISCONF")
+    packed.must("CONFIG", "SET", "save", "")
+    assert client("INCR", "k") == 12346
+
+
+@pytest.mark.storage
+def test_reads_and_deletes_work_at_maxmemory(keyfold, packed, client):
+    packed.must("CONFIG", "SET", "maxmemory", 1)
+    assert_read_only(keyfold, packed, client, "OOM")
+    assert client.pipeline([("DEL", "k", "large"), ("UNLINK", "expiring"), ("GET", "k")]
+                           ) == [2, 1, None]
+    packed.must("CONFIG", "SET", "maxmemory", 0)
+    assert client("SET", "k", 1) == OK
+
+
+@pytest.mark.storage
+def test_pack_frees_a_server_that_is_at_maxmemory(keyfold, redis):
+    load(redis.port, products(100_000))
+    redis.must("CONFIG", "SET", "maxmemory", int(redis.info("memory")["used_memory"]) - 200_000)
+    assert is_error(redis.call("SET", "other", 1), "OOM")
+    report = keyfold.pack(redis, "product:*")
+    assert report["moved"] == 100_000
+    [node] = report["nodes"]
+    assert node["after"]["used_memory"] < node["before"]["used_memory"]
+    assert redis.call("SET", "other", 1) == OK
+    assert_serves(keyfold.serve(redis), dict(products(3000)))
+
+
+def test_pack_stays_under_max_rss_and_can_go_on_with_more(keyfold, redis):
+    def rss():
+        return int(redis.info("memory")["used_memory_rss"])
+
+    load(redis.port, products(150_000))
+    time.sleep(0.2)  # The server samples its resident memory ten times a second.
+    limit = rss() + 3 * 2**20
+    pack = keyfold.start_pack(redis, "product:*", max_rss=limit)
+    peak = 0
+    while pack.running:
+        peak = max(peak, rss())
+        time.sleep(0.02)
+    assert peak <= limit + 2**20
+    if "error" in pack.wait(status=(0, 1)).json:
+        assert "--max-rss" in pack.json["error"]
+    keyfold.pack(redis, "product:*", max_rss="1gb")
+    assert native_keys(redis) == set()
+    assert "cmdstat_memory|purge" in redis.info("commandstats")
+    assert_serves(keyfold.serve(redis), dict(products(3000)))
+
+
+@pytest.mark.parametrize("moved_first", [False, True], ids=["before", "during"])
+def test_pack_pauses_for_a_background_save(keyfold, redis, moved_first):
+    def remaining():
+        return len(redis.keys("product:*"))
+
+    def start_saving():
+        microseconds_a_key = 2_500_000 // redis.must("DBSIZE")
+        redis.must("CONFIG", "SET", "rdb-key-save-delay", microseconds_a_key)
+        redis.must("BGSAVE")
+
+    fill(redis, products(2000))
+    if not moved_first:
+        start_saving()
+    pack = keyfold.start_pack(redis, rate=1000)
+    if moved_first:
+        wait_until(lambda: remaining() < 2000)
+        start_saving()
+        time.sleep(1)
+    paused_at = remaining()
+    assert paused_at > 0 if moved_first else paused_at == 2000
+    while True:
+        count = remaining()
+        if redis.info("persistence")["rdb_bgsave_in_progress"] == "0":
+            break
+        assert count == paused_at
+        time.sleep(0.05)
+    assert pack.wait().json["moved"] == 2000

@@ -1,0 +1,83 @@
+"""What a backend really holds, seen past the proxy."""
+
+import itertools
+from collections import defaultdict
+from typing import Any, Iterable
+
+from .datasets import Item
+from .wire import OK, Client, Command, to_bytes
+
+BUCKETS = "kf:b:*"
+DUE_INDEXES = "kf:d:*"
+CATALOGS = "kf:catalog:*"
+HEADER_FIELD = b""
+
+
+def direct(backend: Any, commands: Iterable[Command], key_index: int = 1) -> list:
+    """Pipelines each command to the node that owns its key. Replies keep the order given."""
+    commands = list(commands)
+    by_node = defaultdict(list)
+    for position, command in enumerate(commands):
+        by_node[backend.owner(command[key_index])].append(position)
+    replies = {}
+    for node, positions in by_node.items():
+        replies.update(zip(positions, node.admin.pipeline(commands[at] for at in positions)))
+    return [replies[position] for position in range(len(commands))]
+
+
+def fill(backend: Any, items: Iterable[Item], *options: Any) -> dict[bytes, bytes]:
+    """Stores native string keys, and returns them."""
+    data = {to_bytes(key): to_bytes(value) for key, value in items}
+    assert direct(backend, (("SET", *item, *options) for item in data.items())) == [OK] * len(data)
+    return data
+
+
+def native_keys(backend: Any) -> set[bytes]:
+    return {key for key in backend.keys() if not key.startswith(b"kf:")}
+
+
+def bucket_fields(backend: Any) -> dict[bytes, list[bytes]]:
+    """The fields of every bucket that has entries, without the header."""
+    buckets = backend.keys(BUCKETS)
+    fields = direct(backend, (("HKEYS", bucket) for bucket in buckets))
+    return {bucket: entries for bucket, names in zip(buckets, fields)
+            if (entries := [name for name in names if name != HEADER_FIELD])}
+
+
+def entry_count(backend: Any) -> int:
+    return sum(map(len, bucket_fields(backend).values()))
+
+
+def bucket_encodings(backend: Any) -> set[bytes]:
+    commands = (("OBJECT", "ENCODING", bucket) for bucket in backend.keys(BUCKETS))
+    return set(direct(backend, commands, key_index=2))
+
+
+def snapshot(backend: Any) -> dict[bytes, bytes]:
+    keys = backend.keys()
+    return dict(zip(keys, direct(backend, (("DUMP", key) for key in keys))))
+
+
+def mismatches(client: Client, items: Iterable[Item]) -> list[tuple[bytes, bytes, Any]]:
+    """(key, expected, reply) for each item that GET does not give back."""
+    wrong = []
+    items = iter(items)
+    while batch := list(itertools.islice(items, 2000)):
+        replies = client.pipeline(("GET", key) for key, _ in batch)
+        wrong += [(*item, reply) for item, reply in zip(batch, replies) if reply != item[1]]
+    return wrong
+
+
+def assert_serves(proxy: Any, data: dict[bytes, bytes]) -> None:
+    with proxy.client() as client:
+        wrong = mismatches(client, data.items())
+    assert not wrong, f"{len(wrong)} of {len(data)} wrong; (key, expected, reply): {wrong[:5]}"
+
+
+def assert_holds_only(backend: Any, data: dict[bytes, bytes]) -> None:
+    """The backend has exactly these native keys, and nothing of keyfold's."""
+    difference = set(backend.keys()) ^ set(data)
+    assert not difference, f"{len(difference)} keys extra or missing: {sorted(difference)[:5]}"
+    values = direct(backend, (("GET", key) for key in data))
+    wrong = [(*item, value) for item, value in zip(data.items(), values) if value != item[1]]
+    assert not wrong, f"{len(wrong)} wrong; (key, expected, stored): {wrong[:5]}"
