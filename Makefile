@@ -1,0 +1,43 @@
+# CMake does the building. Each target first installs the Debian packages that it lacks.
+
+PREFIX ?= /usr/local
+# Debian's own interpreter: the one that sees pytest and the other python3-* packages.
+PYTHON ?= /usr/bin/python3
+WITH_HARNESS = PYTHONPATH=tests $(PYTHON)
+
+MAKEFLAGS += --no-print-directory
+.NOTPARALLEL:
+.PHONY: all install test lint format demo bench clean
+
+all:
+	@scripts/setup build
+	cmake -S . -B build -DCMAKE_BUILD_TYPE=RelWithDebInfo --log-level=WARNING
+	cmake --build build --parallel $(shell nproc)
+
+install: all
+	cmake --install build --prefix $(PREFIX)
+
+# make test STAGES="unit e2e" runs part of: lint unit e2e storage
+test:
+	@scripts/setup test
+	@$(PYTHON) scripts/check.py $(STAGES)
+
+lint:
+	@scripts/setup lint
+	@$(PYTHON) scripts/check.py lint
+
+format:
+	@scripts/setup lint
+	find src tests -name node_modules -prune -o -name '*.[ch]' -exec clang-format -i {} +
+
+demo: all
+	@scripts/setup demo
+	@$(WITH_HARNESS) examples/demo.py
+
+# make bench SECTIONS=throughput runs part of: memory scale resident speed throughput recipe
+bench: all
+	@scripts/setup bench
+	@$(WITH_HARNESS) bench/run.py $(SECTIONS)
+
+clean:
+	rm -rf build

@@ -1,0 +1,150 @@
+"""Runs the linters and tests against a sanitizer build, and totals the results.
+
+A linter counts as one check, and so does a unit test program.
+"""
+
+import os
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, Optional
+from xml.etree import ElementTree
+
+ROOT = Path(__file__).resolve().parents[1]
+BUILD = Path("build/sanitize")
+CORES = len(os.sched_getaffinity(0))
+
+# The variable that names one's own binary, and where scripts/setup puts it otherwise.
+OTHER_SERVERS = {
+    "Redis 8": ("KEYFOLD_REDIS8", ".servers/redis8/bin/redis-server"),
+    "Valkey 9": ("KEYFOLD_VALKEY9", ".servers/valkey9/bin/valkey-server"),
+}
+
+
+def succeeds(*command: Any, **env: str) -> bool:
+    try:
+        return subprocess.run(list(map(str, command)), env={**os.environ, **env}).returncode == 0
+    except OSError as error:
+        print(error, flush=True)
+        return False
+
+
+class Tally:
+    def __init__(self) -> None:
+        self.passed = 0
+        self.failed = 0
+        self._lines: list[str] = []
+
+    def begin(self, title: str) -> None:
+        print(f"\n== {title}", flush=True)
+        self._title, self._start = title, time.monotonic()
+
+    def end(self, passed: int, failed: int, verdict: Optional[str] = None) -> None:
+        self.passed += passed
+        self.failed += failed
+        verdict = verdict or f"{'FAILED' if failed else 'ok'}: {passed:d} of {passed + failed}"
+        self._lines.append(f"{self._title:28}{time.monotonic() - self._start:5.0f} s  {verdict}")
+
+    def check(self, title: str, *command: Any) -> None:
+        self.begin(title)
+        ok = succeeds(*command)
+        self.end(ok, not ok)
+
+    def suite(self, title: str, junit_flag: str, *command: Any, **env: str) -> None:
+        """Counts a runner's JUnit report. A runner that fails, or runs nothing, is a failure."""
+        self.begin(title)
+        report = ROOT / BUILD / f"{title.replace(' ', '-')}.xml"
+        report.unlink(missing_ok=True)
+        ok = succeeds(*command, junit_flag, report, **env)
+        cases = list(ElementTree.parse(report).iter("testcase")) if report.exists() else []
+        failed = sum(any(child.tag in ("failure", "error", "skipped") for child in case)
+                     for case in cases)
+        self.end(len(cases) - failed, failed or not (ok and cases))
+
+    def summarise(self) -> None:
+        print("", *self._lines, "", f"{self.passed} passed, {self.failed} failed", sep="\n")
+
+
+def files(directory: Any, pattern: str) -> list[Path]:
+    return sorted(path for path in Path(directory).rglob(pattern)
+                  if "node_modules" not in path.parts)
+
+
+def build(tally: Tally) -> bool:
+    tally.begin("sanitizer build")
+    ok = succeeds("cmake", "-S", ".", "-B", BUILD, "-DKEYFOLD_SANITIZE=ON", "-DKEYFOLD_TESTS=ON",
+                  "--log-level=WARNING") and succeeds("cmake", "--build", BUILD, "-j", CORES)
+    tally.end(ok, not ok)
+    return ok
+
+
+def tidy(source: Path) -> bool:
+    command = ["clang-tidy", "--quiet", "--warnings-as-errors=*", "-p", str(BUILD), str(source)]
+    result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    if result.returncode:
+        print(result.stdout, end="", flush=True)
+    return result.returncode == 0
+
+
+def lint(tally: Tally) -> None:
+    tally.check("clang-format", "clang-format", "--dry-run", "--Werror",
+                *files("src", "*.[ch]"), *files("tests", "*.[ch]"))
+    tally.begin("clang-tidy")
+    with ThreadPoolExecutor(CORES) as pool:
+        ok = all(list(pool.map(tidy, files("src", "*.c"))))
+    tally.end(ok, not ok)
+    tally.check("luacheck", "luacheck", "--quiet", *files(BUILD / "lua", "*.lua"))
+    tally.check("shellcheck", "shellcheck", ".ci/run", "scripts/setup", *files("scripts", "*.sh"))
+    tally.check("flake8", sys.executable, "-m", "flake8")
+
+
+def unit(tally: Tally) -> None:
+    tally.suite("unit tests", "--output-junit",
+                "ctest", "--test-dir", BUILD, "--output-on-failure", "-j", CORES)
+
+
+def pytest(tally: Tally, title: str, *arguments: str, **env: str) -> None:
+    # The tests often wait for a server's timers, so one worker more than there are cores pays.
+    tally.suite(title, "--junitxml", sys.executable, "-m", "pytest", "-q", "-n", min(CORES + 1, 8),
+                *arguments, KEYFOLD_BIN=str(BUILD / "keyfold"), **env)
+
+
+def e2e(tally: Tally) -> None:
+    pytest(tally, "end-to-end tests")
+
+
+def storage(tally: Tally) -> None:
+    for name, (variable, installed) in OTHER_SERVERS.items():
+        title = f"storage tests on {name}"
+        if os.environ.get(variable) or Path(installed).exists():
+            program = os.environ.get(variable) or str(ROOT / installed)
+            pytest(tally, title, "-m", "storage", KEYFOLD_TEST_SERVER=program)
+            continue
+        tally.begin(title)
+        advice = f"needs micromamba to install {name}, or {variable}=/path/to/your/server"
+        required = os.environ.get("CI") == "true"
+        print(f"This run {advice}.", flush=True)
+        tally.end(0, required, f"{'FAILED' if required else 'NOT RUN'}: {advice}")
+
+
+STAGES = {stage.__name__: stage for stage in (lint, unit, e2e, storage)}
+
+
+def main(names: list[str]) -> int:
+    if not set(names) <= set(STAGES):
+        print(f"usage: check.py [{'|'.join(STAGES)}]...", file=sys.stderr)
+        return 2
+    os.chdir(ROOT)
+    tally = Tally()
+    # The build comes first: clang-tidy reads its compile commands, and luacheck its scripts.
+    if build(tally):
+        for name in names or STAGES:
+            STAGES[name](tally)
+    tally.summarise()
+    return 1 if tally.failed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
