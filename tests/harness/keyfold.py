@@ -79,7 +79,7 @@ class Tool:
     def kill(self) -> None:
         """SIGKILL. Fails if the process had already ended badly."""
         self.process.kill()
-        self.wait(0 if self.process.wait() == 0 else -signal.SIGKILL)
+        self.wait((0, -signal.SIGKILL, -signal.SIGINT))
 
     def stop(self) -> None:
         self.kill()

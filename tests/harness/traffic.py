@@ -39,7 +39,8 @@ class Traffic:
         finally:
             self._stop.set()
             self._pool.shutdown()
-        self._raise_failures()
+        if not failure:
+            self._raise_failures()
 
     def advance(self, rounds: int = 2) -> None:
         """Waits until every step has finished that many more times."""
