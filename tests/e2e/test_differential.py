@@ -1,0 +1,116 @@
+"""Plain Redis and keyfold must give equal replies to the same random commands.
+
+$KEYFOLD_TEST_SEED and $KEYFOLD_TEST_ROUNDS choose another run, or a longer one.
+"""
+
+import os
+import re
+
+import pytest
+
+from differential.commands import EXEMPT, RESTRICTED, STRUCTURAL, data_commands
+from differential.compare import LOOSE_FOR_KEYFOLD
+from differential.trial import Trial, step
+from differential.values import EDGES, UUID, Draw, Family
+from harness.keyfold import ROOT
+
+pytestmark = pytest.mark.storage
+
+SEED = os.environ.get("KEYFOLD_TEST_SEED", "1")
+ROUNDS = max(400, int(os.environ.get("KEYFOLD_TEST_ROUNDS", 0)))
+
+# Blocking commands time out on the server's clock tick.
+FAST_TICK = {"hz": 250}
+
+ANY_KEYS = Family(
+    ruled=[b"", b"k", b"7", b"007", b"-0", b"%d" % 2**63, b"ab", b"AB", b"aB", b"\0", b"\xff\r\n",
+           UUID, UUID.upper(), b"{t}1", b"{t}2", b"{}x", b"a*[b]?", b"kf", b"KF:x", b"user:1"],
+    others=[b"k" * 63, b"k" * 64, b"k" * 65])
+
+SOME_RULES = [["user:<int>"], ["sess:<uuid>"], ["h:<hex:8>:n"], ["p:*", "--exclude", "p:no*"]]
+SOME_KEYS = Family(
+    ruled=[b"user:0", b"user:7", b"user:%d" % (2**63 - 1), b"sess:" + UUID, b"h:deadbeef:n",
+           b"h:00000000:n", b"p:", b"p:7", b"p:007", b"p:\0"],
+    others=[b"user:", b"user:007", b"user:-0", b"user:%d" % 2**64, b"sess:" + UUID.upper(),
+            b"h:DEADBEEF:n", b"h:DeadBeef:n", b"h:deadbee:n", b"p:no", b"plain"])
+
+SLOT_KEYS = [Family(ruled=[tag + suffix for suffix in (b"", b"7", b"007", b"ab", b"AB", b"\0")],
+                    junk=tag + b"junk") for tag in (b"{a}", b"{b}", b"{c}", b"x{7}")]
+
+
+@pytest.fixture
+def start_trial(request, keyfold, start_redis):
+    def start(reference, backend, rules, protocol):
+        sink = start_redis()
+        dumps = []
+        for value in (b"", b"7", b"007", b"x" * 64, b"x" * 65):
+            sink.must("SET", "sample", value)
+            dumps.append(sink.must("DUMP", "sample"))
+        sink.must("RPUSH", "list", "a", "b")
+        dumps.append(sink.must("DUMP", "list"))
+        for rule in rules:
+            keyfold.pack(backend, *rule)
+        proxy = keyfold.serve(backend, repack_idle="0s")
+        return Trial(f"KEYFOLD_TEST_SEED={SEED} {request.node.name}",
+                     Draw(f"{SEED} {request.node.name}", dumps, sink.port),
+                     reference.client(protocol=protocol), proxy.client(protocol=protocol),
+                     backend, protocol)
+
+    return start
+
+
+def run_and_judge(trial, reference, families):
+    commands = data_commands(reference)
+    trial.run(commands, families, ROUNDS)
+    assert {command.name for command in commands} - EXEMPT - trial.sent == set()
+    assert trial.tally["packed"] > 0.5 * trial.tally["strings"] > ROUNDS / 4, trial.tally
+    assert trial.tally["errors"] < 0.5 * trial.tally["replies"], trial.tally
+
+
+@pytest.mark.parametrize("protocol", [2, 3])
+def test_everything_packed(start_redis, start_trial, protocol):
+    reference = start_redis(**FAST_TICK)
+    trial = start_trial(reference, start_redis(**FAST_TICK), [["*"]], protocol)
+    run_and_judge(trial, reference, [ANY_KEYS])
+
+
+@pytest.mark.parametrize("protocol", [2, 3])
+def test_some_keys_packed(start_redis, start_trial, protocol):
+    reference = start_redis(**FAST_TICK)
+    trial = start_trial(reference, start_redis(**FAST_TICK), SOME_RULES, protocol)
+    run_and_judge(trial, reference, [SOME_KEYS])
+
+
+@pytest.mark.parametrize("protocol", [2, 3])
+def test_cluster_behind_the_proxy(start_cluster, start_trial, protocol):
+    """A cluster of one node is the reference: it has Cluster's rules and never redirects."""
+    reference = start_cluster(shards=1, **FAST_TICK).primaries[0]
+    trial = start_trial(reference, start_cluster(**FAST_TICK), [["*"]], protocol)
+    run_and_judge(trial, reference, SLOT_KEYS)
+
+
+def test_every_edge_and_first_byte_as_key_and_as_value(start_redis, start_trial):
+    backend = start_redis()
+    trial = start_trial(start_redis(), backend, [["*"]], 2)
+    words = EDGES + [bytes([first]) + rest for first in range(256) for rest in (b"", b"12")]
+    for options in ([], ["PXAT", 2**42]):
+        trial.exchange([step("SET", word, word, *options) for word in words])
+        assert len([key for key in backend.keys() if not key.startswith(b"kf:")]) < 20
+        for name in ("GET", "STRLEN", "PEXPIRETIME", "INCR", "GET"):
+            trial.exchange([step(name, word) for word in words])
+        trial.exchange([step("KEYS", "*"), step("MGET", *words), step("DEL", *words)])
+
+
+def test_every_data_command_has_a_generator_or_a_documented_difference(redis):
+    commands = data_commands(redis)
+    assert {"get", "object|encoding", "xgroup|create", "dbsize"} <= {each.name for each in commands}
+    assert {each.name for each in commands if not each.generate} - STRUCTURAL - EXEMPT == set()
+
+
+def test_every_allowance_for_keyfold_is_documented():
+    text = (ROOT / "docs" / "commands.md").read_text()
+    section = text.split("\n## Differences from Redis\n")[1].split("\n## ")[0]
+    cells = [row.split("|")[1] for row in section.splitlines() if row.startswith("|")]
+    listed = {name for cell in cells for name in re.findall(r"`([^`]+)`", cell)}
+    allowances = EXEMPT | RESTRICTED | set(LOOSE_FOR_KEYFOLD)
+    assert {name.upper().replace("|", " ") for name in allowances} - listed == set()
