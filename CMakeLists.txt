@@ -1,0 +1,64 @@
+cmake_minimum_required(VERSION 3.18)
+project(keyfold VERSION 0.1.0 LANGUAGES C)
+
+option(KEYFOLD_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(KEYFOLD_TESTS "Build the unit tests" OFF)
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# Assertions guard invariants and stay on in every build.
+set(CMAKE_C_FLAGS_RELWITHDEBINFO "-O2 -g")
+set(CMAKE_C_FLAGS_RELEASE "-O2")
+add_compile_options(-Wall -Wextra -Werror -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla)
+add_compile_definitions(_GNU_SOURCE KEYFOLD_VERSION="${PROJECT_VERSION}")
+if(KEYFOLD_SANITIZE)
+  add_compile_options(-O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=address,undefined)
+else()
+  add_compile_options(-fstack-protector-strong)
+  set(CMAKE_INTERPROCEDURAL_OPTIMIZATION_RELWITHDEBINFO ON)
+endif()
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET
+                  libevent_core libevent_extra openssl>=3 inih libxxhash jansson)
+
+# src/LAYER/lua/NAME.lua, with its includes joined in, becomes the C string lua_LAYER_NAME.
+file(GLOB lua_scripts CONFIGURE_DEPENDS src/*/lua/*.lua)
+file(GLOB lua_includes CONFIGURE_DEPENDS src/*/lua/include/*.lua)
+foreach(script ${lua_scripts})
+  string(REGEX REPLACE ".*/src/([a-z]+)/lua/([a-z_]+)\\.lua$" "\\1_\\2" name ${script})
+  set(output ${CMAKE_BINARY_DIR}/lua/${name})
+  add_custom_command(
+    OUTPUT ${output}.c
+    COMMAND ${CMAKE_COMMAND} -DROOT=${CMAKE_SOURCE_DIR}/src -DSCRIPT=${script} -DNAME=${name}
+            -DOUTPUT=${output} -P ${CMAKE_SOURCE_DIR}/cmake/embed_lua.cmake
+    DEPENDS ${script} ${lua_includes} cmake/embed_lua.cmake)
+  list(APPEND lua_sources ${output}.c)
+endforeach()
+
+file(GLOB sources CONFIGURE_DEPENDS src/*/*.c)
+list(FILTER sources EXCLUDE REGEX "/src/cli/main\\.c$")
+add_library(core STATIC ${sources} ${lua_sources})
+target_include_directories(core PUBLIC src)
+target_link_libraries(core PUBLIC PkgConfig::DEPS Threads::Threads m)
+
+add_executable(keyfold src/cli/main.c)
+target_link_libraries(keyfold PRIVATE core)
+
+include(GNUInstallDirs)
+install(TARGETS keyfold)
+
+if(KEYFOLD_TESTS)
+  enable_testing()
+  pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+  file(GLOB unit_tests CONFIGURE_DEPENDS tests/unit/test_*.c)
+  foreach(source ${unit_tests})
+    get_filename_component(name ${source} NAME_WE)
+    add_executable(${name} ${source})
+    target_link_libraries(${name} PRIVATE core PkgConfig::CMOCKA)
+    add_test(NAME ${name} COMMAND ${name})
+  endforeach()
+endif()

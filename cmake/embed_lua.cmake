@@ -1,0 +1,28 @@
+# Joins SCRIPT with the files that its `--#include PATH` lines name (relative to ROOT, each once),
+# and writes OUTPUT.lua for the linter and OUTPUT.c, which defines lua_NAME, for the compiler.
+file(READ ${SCRIPT} text)
+set(included "")
+while(text MATCHES "--#include ([a-z_/.]+)\n")
+  set(line "${CMAKE_MATCH_0}")
+  set(path ${CMAKE_MATCH_1})
+  set(part "")
+  list(FIND included ${path} seen)
+  if(seen EQUAL -1)
+    list(APPEND included ${path})
+    file(READ ${ROOT}/${path} part)
+  endif()
+  string(FIND "${text}" "${line}" start)
+  string(LENGTH "${line}" length)
+  math(EXPR end "${start} + ${length}")
+  string(SUBSTRING "${text}" 0 ${start} before)
+  string(SUBSTRING "${text}" ${end} -1 after)
+  set(text "${before}${part}${after}")
+endwhile()
+file(WRITE ${OUTPUT}.lua "${text}")
+
+# Redis keeps a script's text in memory and comments are of no use to it.
+string(REGEX REPLACE "\n *--[^\n]*" "\n" text "\n${text}")
+string(REGEX REPLACE "\n[ \n]+" "\n" text "${text}")
+string(HEX "${text}" hex)
+string(REGEX REPLACE "(..)" "0x\\1," bytes "${hex}")
+file(WRITE ${OUTPUT}.c "const char lua_${NAME}[] = {${bytes}0};\n")

@@ -1,0 +1,192 @@
+/* A backend's life, and its lanes. */
+#include "backend/internal.h"
+#include "base/clock.h"
+#include "resp/write.h"
+
+enum { HOUSEKEEPING_MS = 50 };
+
+static struct lane *lane_new(struct slice user, struct slice password, bool authenticates)
+{
+    struct lane *lane = mem_new(sizeof(*lane));
+    buf_add(&lane->user, user);
+    buf_add(&lane->password, password);
+    lane->authenticates = authenticates;
+    return lane;
+}
+
+static struct lane *own_lane_new(const struct target *target)
+{
+    struct lane *lane = lane_new(buf_slice(&target->user), buf_slice(&target->password), target->authenticates);
+    lane->own = true;
+    return lane;
+}
+
+static void lane_free(struct lane *lane)
+{
+    if (!lane)
+        return;
+    buf_deinit(&lane->user);
+    buf_deinit(&lane->password);
+    free(lane);
+}
+
+struct lane *backend_user_lane(struct backend *backend, struct slice user, struct slice password,
+                               int db, bool resp3)
+{
+    const struct target *target = backend->options.target;
+    bool own = slice_equal(user, buf_slice(&target->user));
+    VEC_FOREACH (known, backend->lanes) {
+        struct lane *lane = *known;
+        if (lane->db == db && lane->resp3 == resp3 && slice_equal(buf_slice(&lane->user), user) &&
+            (own || slice_equal(buf_slice(&lane->password), password)))
+            return lane;
+    }
+    struct lane *lane = own ? own_lane_new(target) : lane_new(user, password, true);
+    lane->db = db;
+    lane->resp3 = resp3;
+    VEC_PUSH(backend->lanes, lane);
+    return lane;
+}
+
+struct lane *backend_own_lane(struct backend *backend, int db, bool resp3)
+{
+    return backend_user_lane(backend, buf_slice(&backend->options.target->user), SLICE(""), db, resp3);
+}
+
+static void drop_unused_lanes(struct backend *backend)
+{
+    size_t kept = 0;
+    VEC_FOREACH (lane, backend->lanes) {
+        if ((*lane)->refs)
+            backend->lanes.items[kept++] = *lane;
+        else
+            lane_free(*lane);
+    }
+    backend->lanes.count = kept;
+}
+
+static void keep_house(struct timer *timer)
+{
+    struct backend *backend = CONTAINER_OF(timer, struct backend, housekeeping);
+    timer_start(timer, HOUSEKEEPING_MS);
+    for (size_t i = 0; i < backend->nodes.count; i++)
+        node_keep_house(backend->nodes.items[i]);
+    VEC_FOREACH (sentinel, backend->discovery.sentinels)
+        node_keep_house(*sentinel);
+    discovery_tick(backend);
+    drop_unused_lanes(backend);
+}
+
+static void retry(struct timer *timer)
+{
+    route_retry_all(CONTAINER_OF(timer, struct backend, retry));
+}
+
+struct backend *backend_connect(struct loop *loop, struct backend_options options, struct error *err)
+{
+    struct backend *backend = mem_new(sizeof(*backend));
+    backend->loop = loop;
+    backend->options = options;
+    backend->options.tls = NULL;
+    backend_reconfigure(backend, options.tls, options.timeout_ms);
+    buf_add(&backend->name, slice_of(options.name));
+    buf_add(&backend->anchor_name, slice_of(options.name));
+    backend->control = lane_ref(backend_own_lane(backend, 0, false));
+    backend->scratch = own_lane_new(options.target);
+    if (options.target->sentinel_name)
+        backend->sentinel = lane_new(slice_of(options.sentinel_user ? options.sentinel_user : "default"),
+                                     slice_of(options.sentinel_password ? options.sentinel_password : ""),
+                                     options.sentinel_password);
+    timer_init(&backend->retry, loop, retry);
+    timer_init(&backend->housekeeping, loop, keep_house);
+    timer_start(&backend->housekeeping, HOUSEKEEPING_MS);
+    loop->now_ms = clock_ms();
+    if (discovery_start(backend, err))
+        return backend;
+    backend_free(backend);
+    return NULL;
+}
+
+void backend_shut_down(struct backend *backend)
+{
+    backend->closing = true;
+    VEC_FOREACH (node, backend->nodes)
+        node_close_links(*node, "shutting down");
+    VEC_FOREACH (node, backend->discovery.sentinels)
+        node_close_links(*node, "shutting down");
+    loop_settle(backend->loop);
+    route_retry_all(backend);
+    loop_settle(backend->loop);
+}
+
+void backend_free(struct backend *backend)
+{
+    backend_shut_down(backend);
+    timer_stop(&backend->retry);
+    timer_stop(&backend->housekeeping);
+    VEC_FOREACH (node, backend->nodes)
+        free(*node);
+    VEC_FOREACH (node, backend->discovery.sentinels)
+        free(*node);
+    VEC_FOREACH (lane, backend->lanes)
+        lane_free(*lane);
+    lane_free(backend->scratch);
+    lane_free(backend->sentinel);
+    VEC_FREE(backend->nodes);
+    VEC_FREE(backend->primaries);
+    VEC_FREE(backend->discovery.sentinels);
+    VEC_FREE(backend->lanes);
+    buf_deinit(&backend->discovery.question);
+    buf_deinit(&backend->name);
+    buf_deinit(&backend->anchor_name);
+    buf_deinit(&backend->hello);
+    SSL_CTX_free(backend->options.tls);
+    free(backend);
+}
+
+void backend_reconfigure(struct backend *backend, SSL_CTX *tls, int64_t timeout_ms)
+{
+    if (tls)
+        SSL_CTX_up_ref(tls);
+    SSL_CTX_free(backend->options.tls);
+    backend->options.tls = tls;
+    backend->options.timeout_ms = timeout_ms;
+}
+
+bool backend_has_version(const struct backend *backend, int major)
+{
+    struct slice version = resp_peek(resp_map_get(buf_slice(&backend->hello), "version")).text;
+    return slice_int_or(slice_split(&version, '.'), 0) >= major;
+}
+
+/* A call that nobody waits for, and that owns its request. */
+struct errand {
+    struct call call;
+    struct buf request;
+};
+
+static void end_errand(struct call *call, UNUSED enum call_outcome outcome, struct slice reply)
+{
+    struct errand *errand = CONTAINER_OF(call, struct errand, call);
+    /* It would keep its old name for good; its successor is born with the new one. */
+    if (resp_is_error(reply) && call->node->anchor)
+        conn_close(&call->node->anchor->conn, "it could not be renamed");
+    buf_deinit(&errand->request);
+    free(errand);
+}
+
+void backend_name_anchors(struct backend *backend, struct slice suffix)
+{
+    buf_set(&backend->anchor_name, buf_slice(&backend->name));
+    buf_add(&backend->anchor_name, suffix);
+    VEC_FOREACH (node, backend->nodes) {
+        if (!(*node)->anchor)
+            continue;
+        struct errand *errand = mem_new(sizeof(*errand));
+        /* Unlike CLIENT SETNAME, HELLO needs no permission and works while Redis is busy. */
+        resp_add_command(&errand->request, "HELLO 2 SETNAME %b", buf_slice(&backend->anchor_name));
+        errand->call = (struct call){.request = buf_slice(&errand->request), .node = *node,
+                                     .flags = CALL_CONTROL, .done = end_errand};
+        backend_send(backend, &errand->call);
+    }
+}

@@ -1,0 +1,131 @@
+/* The Redis behind keyfold, as one thread sees it: standalone, Cluster, or found through Sentinel.
+ * It takes calls and sees each through redirects, failover and reconnects, until `timeout_ms` is up.
+ * A write is sent again only if Redis said that it did not run it, or it never left this machine.
+ *
+ * A backend and everything that it hands out belong to the thread of its loop. */
+#pragma once
+
+#include "backend/link.h"
+#include "backend/target.h"
+
+/* Lives as long as its backend. */
+struct node {
+    struct backend *backend;
+    struct address address, tls_name;
+    size_t index;
+    bool primary, sentinel;
+    int first_slot; /* the lowest that it owns, or SLOT_ANY */
+
+    /* Calls wait until the node is admitted: its anchor is up, and the gatekeeper has checked the
+     * catalog since `incidents` last changed. */
+    bool admitted;
+    uint64_t incidents;
+    uint64_t least_serial;
+    struct call_queue waiting;
+    int64_t retry_at_ms;
+    unsigned failures; /* in a row */
+    struct error failure;
+
+    struct link *anchor;
+    struct link *shared, *lent; /* lists; the anchor is in the first */
+    struct call probe;          /* asks it for the topology */
+    bool probing;
+};
+
+struct backend_options {
+    const struct target *target;
+    SSL_CTX *tls; /* the backend takes its own reference */
+    const char *sentinel_user, *sentinel_password;
+    int64_t timeout_ms;
+    const char *name; /* for CLIENT LIST */
+};
+
+struct backend {
+    struct loop *loop;
+    struct backend_options options;
+    struct buf name, anchor_name;
+    struct buf hello; /* a node's reply to HELLO 2 */
+    bool cluster;
+    bool connected, closing;
+
+    VEC(struct node *) nodes;
+    VEC(struct node *) primaries; /* in the order of their addresses */
+    struct node *owners[SLOT_COUNT];
+    struct discovery {
+        VEC(struct node *) sentinels;
+        struct buf question;
+        size_t turn;
+        int64_t asked_ms, epoch;
+        bool urgent;
+    } discovery;
+
+    VEC(struct lane *) lanes;
+    struct lane *control;  /* keyfold's own user, database 0, RESP2 */
+    struct lane *scratch;  /* the same, on connections whose user callers may change */
+    struct lane *sentinel;
+
+    struct call_queue delayed;
+    uint64_t sequence;
+    struct timer retry, housekeeping;
+    struct task retry_task;
+
+    /* Optional: called while some node with a ready anchor awaits backend_admit(). */
+    void (*gatekeeper)(void *context);
+    void *gatekeeper_context;
+};
+
+/* Turns the loop until it knows the topology. `options.target` must outlive the backend. */
+MUST_CHECK struct backend *backend_connect(struct loop *loop, struct backend_options options,
+                                           struct error *err);
+/* Fails every call that is left, so that their owners can finish. Later calls fail too, as soon as
+ * the loop settles. */
+void backend_shut_down(struct backend *backend);
+void backend_free(struct backend *backend);
+void backend_reconfigure(struct backend *backend, SSL_CTX *tls, int64_t timeout_ms);
+
+void backend_send(struct backend *backend, struct call *call);
+/* Hastens the end of a private call, by closing its connection if it has one. */
+void backend_cancel(struct call *call);
+/* Whether a new call for `slot` in `lane` would go out right behind `call`, which is on its first try. */
+bool backend_would_follow(struct backend *backend, const struct call *call, int slot, const struct lane *lane);
+
+struct node *backend_owner(struct backend *backend, int slot);
+/* Whether Redis can run a command on keys of these two slots. */
+static inline bool backend_joins(const struct backend *backend, int slot, int other)
+{
+    return !backend->cluster || slot == other;
+}
+/* Whether the nodes run at least this major version. */
+bool backend_has_version(const struct backend *backend, int major);
+/* Asks for the topology soon. */
+void backend_suspect(struct backend *backend);
+/* Turns the loop until a node has described the Cluster afresh. Does nothing on other backends. */
+MUST_CHECK bool backend_rediscover(struct backend *backend, struct error *err);
+
+/* Lets the node carry traffic, except calls planned under a catalog older than `least_serial`. */
+void backend_admit(struct node *node, uint64_t least_serial);
+/* Stops trusting the node, and finds out what became of it. */
+void backend_suspend(struct node *node);
+/* Names the anchors, now and when they reconnect. */
+void backend_name_anchors(struct backend *backend, struct slice suffix);
+
+/* A connection for the caller alone, to use as `call.via`. The pointer stays valid, even if the
+ * connection closes, until it is given back; `clean` says that it holds no state. */
+struct link *backend_reserve(struct node *node, struct lane *lane);
+void backend_give_back(struct link *link, bool clean);
+
+/* Take a reference to keep a lane beyond this turn. */
+struct lane *backend_own_lane(struct backend *backend, int db, bool resp3);
+struct lane *backend_user_lane(struct backend *backend, struct slice user, struct slice password,
+                               int db, bool resp3);
+
+static inline struct lane *lane_ref(struct lane *lane)
+{
+    lane->refs++;
+    return lane;
+}
+
+static inline void lane_unref(struct lane *lane)
+{
+    lane->refs--;
+}

@@ -1,0 +1,91 @@
+/* A request on its way to Redis and back. */
+#pragma once
+
+#include "backend/script.h"
+#include "backend/slot.h"
+
+/* Who a connection is, and its state. Calls of one lane share one connection to each node. */
+struct lane {
+    struct buf user, password;
+    bool authenticates;
+    int db;
+    bool resp3;
+    bool own;    /* it runs as keyfold's own user */
+    size_t refs; /* holders and links */
+};
+
+enum call_flags {
+    CALL_REPEATABLE = 1 << 0,     /* safe to repeat when it is unknown whether it ran */
+    CALL_ONCE = 1 << 1,     /* ends as CALL_BOUNCED where it would have been sent again */
+    CALL_PRIVATE = 1 << 2,  /* gets a connection to itself, from the pool */
+    CALL_BLOCKING = 1 << 3, /* private, and Redis may take any time over it */
+    CALL_CONTROL = 1 << 4,  /* goes on its node's anchor, admitted or not, and never waits */
+};
+
+enum call_outcome {
+    CALL_REPLIED, /* by Redis, perhaps with an error */
+    CALL_FAILED,  /* it may or may not have run */
+    CALL_BOUNCED, /* it did not run; the reply says why */
+    CALL_STALE,   /* it did not run, and the catalog it was planned under is out of date */
+};
+
+/* Shared by calls that are pipelined in an order that matters. */
+struct call_source {
+    uint64_t lost_write; /* reads sent before this one may not be repeated: they could see it */
+};
+
+/* Embedded in its owner, who keeps it and all that it points to alive until `done` has run. */
+struct call {
+    struct slice request;
+    size_t more_replies; /* how many commands follow the first in `request` */
+    struct lane *lane;
+    /* Where it goes: a reserved link, or else a node, or else the owner of a slot. */
+    struct link *via;
+    struct node *node;
+    int slot;
+    unsigned flags;
+    uint64_t serial;             /* of the catalog it was planned under; 0 if none matters */
+    const struct script *script; /* if `request` is an EVALSHA that may need it */
+    struct call_source *source;
+    /* Runs exactly once, and never inside backend_send(). `reply` is always RESP, an error unless
+     * the outcome is CALL_REPLIED, and lasts until it returns. */
+    void (*done)(struct call *call, enum call_outcome outcome, struct slice reply);
+
+    /* The backend's. */
+    struct call_progress {
+        struct call *next;
+        struct link *link;  /* while it is on one */
+        struct node *asked; /* the target of an ASK */
+        int64_t deadline_ms, not_before_ms;
+        uint64_t sequence;
+        uint64_t sent_at; /* where it ends in the link's output; 0 until it is written there */
+        unsigned tries;
+        bool with_body, awaits_asking, cancelled;
+    } progress;
+};
+
+struct call_queue {
+    struct call *first, *last;
+};
+
+static inline void call_queue_push(struct call_queue *queue, struct call *call)
+{
+    call->progress.next = NULL;
+    *(queue->first ? &queue->last->progress.next : &queue->first) = call;
+    queue->last = call;
+}
+
+static inline struct call *call_queue_pop(struct call_queue *queue)
+{
+    struct call *call = queue->first;
+    if (call)
+        queue->first = call->progress.next;
+    return call;
+}
+
+static inline struct call_queue call_queue_take(struct call_queue *queue)
+{
+    struct call_queue taken = *queue;
+    queue->first = NULL;
+    return taken;
+}

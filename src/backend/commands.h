@@ -1,0 +1,62 @@
+/* What the server says of its commands in COMMAND: arity, flags, and where the keys are. The
+ * table does not change once loaded, so threads share it. */
+#pragma once
+
+#include "backend/backend.h"
+
+enum command_flags {
+    COMMAND_WRITE = 1 << 0,
+    COMMAND_READONLY = 1 << 1,
+    COMMAND_DENYOOM = 1 << 2,
+    COMMAND_BLOCKING = 1 << 3,
+    COMMAND_NO_AUTH = 1 << 4,
+    COMMAND_NO_MULTI = 1 << 5,
+    COMMAND_ADMIN = 1 << 6,
+    COMMAND_FOR_STRINGS = 1 << 7, /* a string is among the types that it accepts */
+    COMMAND_ALL_NODES = 1 << 8,   /* on a Cluster, it is meant for every primary */
+    COMMAND_CHANNELS = 1 << 9,    /* its "keys" are shard channels */
+};
+
+/* How the replies of all nodes become one. */
+enum command_merge { MERGE_FIRST, MERGE_ANY_SUCCESS, MERGE_SUM, MERGE_MIN };
+
+struct key_spec {
+    char *keyword; /* keys begin after it, searching from `start`; if NULL, at `start` */
+    int64_t start;
+    bool counted; /* the argument at `count_at` says how many; else they run to `last` */
+    int64_t count_at, first, last, step, limit;
+};
+
+struct command {
+    char *name;        /* lower case; a subcommand's is "config|get" */
+    struct slice word; /* what a client sends for it: "get" */
+    size_t index;      /* from 0, for callers' own tables */
+    int64_t arity;
+    unsigned flags;
+    enum command_merge merge;
+    const struct command *parent;
+    VEC(struct command *) subcommands;
+    VEC(struct key_spec) specs;
+};
+
+struct commands {
+    VEC(struct command *) all;
+    struct command **by_name;
+    size_t mask;
+};
+
+MUST_CHECK bool commands_load(struct commands *commands, struct backend *backend, struct error *err);
+/* `commands` needs commands_deinit() either way. */
+MUST_CHECK bool commands_parse(struct commands *commands, struct slice reply, struct error *err);
+void commands_deinit(struct commands *commands);
+
+/* By full name, in any case. NULL if there is none. */
+const struct command *commands_named(const struct commands *commands, struct slice name);
+/* The command or subcommand that `args` call. If Redis would refuse them for an unknown name or
+ * their number, appends Redis's error to `refusal` and returns NULL. */
+const struct command *commands_resolve(const struct commands *commands, const struct slice *args,
+                                       size_t count, struct buf *refusal);
+
+/* Calls `found` with the position of each key. Arguments that Redis will refuse may give none. */
+void command_keys(const struct command *command, const struct slice *args, size_t count,
+                  void (*found)(void *context, size_t position), void *context);

@@ -1,0 +1,22 @@
+/* What each primary says of its memory and its work, for code that may wait. */
+#pragma once
+
+#include "backend/backend.h"
+
+struct node_info {
+    struct node *node;
+    int64_t used_memory, rss;
+    int64_t maxmemory, system_memory; /* 0 if there is none, or the server does not say */
+    int64_t keys;                     /* stored in the database asked about */
+    bool forked;                      /* a snapshot or an AOF rewrite is running */
+};
+
+struct cluster_info {
+    VEC(struct node_info) nodes; /* in the order of the primaries */
+};
+
+/* Replaces what `info` held. All zeroes is an empty one. */
+MUST_CHECK bool info_read(struct backend *backend, int db, struct cluster_info *info, struct error *err);
+void info_deinit(struct cluster_info *info);
+/* Asks every primary's allocator to give free pages back. Best effort: it may be forbidden. */
+void info_purge(struct backend *backend);

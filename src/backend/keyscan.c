@@ -1,0 +1,61 @@
+#include "backend/keyscan.h"
+
+#include "resp/write.h"
+
+void keyscan_init(struct keyscan *scan, struct backend *backend, struct lane *lane,
+                  struct slice glob, int64_t count)
+{
+    *scan = (struct keyscan){.count = count};
+    batch_init(&scan->batch, backend, lane);
+    buf_add(&scan->glob, glob);
+    VEC_FOREACH (primary, backend->primaries) {
+        struct keyscan_node node = {.node = *primary};
+        buf_add(&node.cursor, SLICE("0"));
+        VEC_PUSH(scan->nodes, node);
+    }
+}
+
+void keyscan_deinit(struct keyscan *scan)
+{
+    VEC_FOREACH (node, scan->nodes)
+        buf_deinit(&node->cursor);
+    VEC_FREE(scan->nodes);
+    VEC_FREE(scan->keys);
+    buf_deinit(&scan->glob);
+    batch_deinit(&scan->batch);
+}
+
+bool keyscan_finished(const struct keyscan *scan)
+{
+    VEC_FOREACH (node, scan->nodes)
+        if (node->cursor.len)
+            return false;
+    return true;
+}
+
+bool keyscan_next(struct keyscan *scan, struct error *err)
+{
+    batch_clear(&scan->batch);
+    scan->keys.count = 0;
+    VEC_FOREACH (node, scan->nodes) {
+        if (!node->cursor.len)
+            continue;
+        struct step *step = batch_add_node(&scan->batch, node->node, CALL_REPEATABLE | CALL_ONCE);
+        step->tag = (size_t)(node - scan->nodes.items);
+        resp_add_command(&step->request, "SCAN %b MATCH %b COUNT %i", buf_slice(&node->cursor),
+                         buf_slice(&scan->glob), scan->count);
+    }
+    if (!batch_run_checked(&scan->batch, "scan the keys", err))
+        return false;
+
+    for (size_t i = 0; i < scan->batch.count; i++) {
+        struct slice reply = batch_reply(&scan->batch, i);
+        resp_next(&reply);
+        struct slice cursor = resp_next(&reply).text;
+        buf_set(&scan->nodes.items[batch_step(&scan->batch, i)->tag].cursor,
+                slice_equal(cursor, SLICE("0")) ? SLICE("") : cursor);
+        for (resp_next(&reply); reply.len;)
+            VEC_PUSH(scan->keys, resp_next(&reply).text);
+    }
+    return true;
+}

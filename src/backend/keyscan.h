@@ -1,0 +1,23 @@
+/* SCAN over all primaries at once, for code that may wait. */
+#pragma once
+
+#include "backend/batch.h"
+
+struct keyscan {
+    struct batch batch;
+    struct buf glob;
+    int64_t count;
+    VEC(struct keyscan_node {
+        struct node *node;
+        struct buf cursor; /* empty once it has finished */
+    }) nodes;
+    VEC(struct slice) keys; /* of the last round; they last until the next */
+};
+
+/* `count` is SCAN's COUNT. */
+void keyscan_init(struct keyscan *scan, struct backend *backend, struct lane *lane,
+                  struct slice glob, int64_t count);
+void keyscan_deinit(struct keyscan *scan);
+bool keyscan_finished(const struct keyscan *scan);
+/* One round. A broken connection fails it: the cursor may mean nothing after a restart. */
+MUST_CHECK bool keyscan_next(struct keyscan *scan, struct error *err);

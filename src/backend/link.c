@@ -1,0 +1,154 @@
+#include "backend/link.h"
+
+#include <utlist.h>
+
+#include "backend/internal.h"
+#include "resp/write.h"
+
+static struct link **list_of(struct link *link)
+{
+    return link->use <= LINK_SHARED ? &link->node->shared : &link->node->lent;
+}
+
+static void write_call(struct link *link, struct call *call)
+{
+    struct call_progress *progress = &call->progress;
+    struct buf *out = conn_output(&link->conn);
+    bool one_key = progress->asked && call->script && call->script->takes_keys_as_args;
+    progress->awaits_asking = progress->asked;
+    if (progress->asked)
+        resp_add_command(out, "ASKING");
+    if (one_key || progress->with_body)
+        script_rewrite(out, call->script, call->request, progress->with_body, one_key);
+    else
+        buf_add(out, call->request);
+    progress->sent_at = link->conn.written + conn_unsent(&link->conn);
+}
+
+void link_send(struct link *link, struct call *call)
+{
+    if (!link->calls.first && link->handshake_left == 0)
+        link->heard_ms = link->conn.loop->now_ms;
+    call->progress.link = link;
+    call->progress.sent_at = 0;
+    call_queue_push(&link->calls, call);
+    /* Nothing may follow an AUTH or a SELECT that could yet fail. */
+    if (link->handshake_left == 0)
+        write_call(link, call);
+}
+
+static void on_handshake_reply(struct link *link, struct slice reply)
+{
+    if (resp_is_error(reply)) {
+        /* That error would quote the arguments of HELLO, password included. */
+        bool ancient = slice_starts(resp_peek(reply).text, SLICE("ERR unknown command"));
+        buf_set(&link->refusal, ancient ? SLICE("-ERR keyfold: the server has no HELLO command; "
+                                                "keyfold needs Redis 7.0 or later\r\n")
+                                        : reply);
+        conn_close(&link->conn, "refused");
+        return;
+    }
+    if (link->use == LINK_ANCHOR && reply.ptr[0] != '+' && !backend_on_hello(link, reply))
+        return;
+    if (--link->handshake_left)
+        return;
+    for (struct call *call = link->calls.first; call; call = call->progress.next)
+        write_call(link, call);
+    backend_on_ready(link);
+}
+
+static size_t replies_expected(const struct link *link)
+{
+    const struct call *call = link->calls.first;
+    return link->handshake_left || !call || call->progress.awaits_asking ? 1 : 1 + call->more_replies;
+}
+
+static void on_frame(struct link *link, struct slice frame)
+{
+    struct call *call = link->calls.first;
+    if (link->handshake_left) {
+        on_handshake_reply(link, frame);
+    } else if (frame.ptr[0] == '>' && link->on_push && link->on_push(link->holder, link, frame)) {
+        return;
+    } else if (!call) {
+        conn_close(&link->conn, "it sent a reply that nothing asked for");
+    } else if (call->progress.awaits_asking) {
+        call->progress.awaits_asking = false;
+    } else {
+        call_queue_pop(&link->calls);
+        call->progress.link = NULL;
+        backend_on_reply(link, call, frame);
+    }
+}
+
+static size_t on_input(struct conn *conn, struct slice input)
+{
+    struct link *link = CONTAINER_OF(conn, struct link, conn);
+    link->heard_ms = conn->loop->now_ms;
+    size_t used = 0, len;
+    while (used < input.len && !conn->closed) {
+        struct slice rest = slice_from(input, used);
+        enum resp_status status = resp_frame_replies(&link->framer, rest, replies_expected(link), &len);
+        if (status == RESP_INVALID)
+            conn_close(conn, "it does not speak the Redis protocol");
+        if (status != RESP_COMPLETE)
+            break;
+        used += len;
+        on_frame(link, slice_head(rest, len));
+    }
+    return used;
+}
+
+static void on_closed(struct conn *conn)
+{
+    struct link *link = CONTAINER_OF(conn, struct link, conn);
+    struct link **list = list_of(link);
+    DL_DELETE(*list, link);
+    backend_on_closed(link);
+    link->gone = true;
+    if (link->use != LINK_RESERVED)
+        link_free(link);
+}
+
+static void send_handshake(struct link *link)
+{
+    struct buf *out = conn_output(&link->conn);
+    struct backend *backend = link->node->backend;
+    const struct lane *lane = link->lane;
+    const char *protocol = lane->resp3 ? "3" : "2";
+    struct slice name = buf_slice(link->use == LINK_ANCHOR ? &backend->anchor_name : &backend->name);
+    if (lane->authenticates)
+        resp_add_command(out, "HELLO %s AUTH %b %b SETNAME %b", protocol, buf_slice(&lane->user),
+                         buf_slice(&lane->password), name);
+    else
+        resp_add_command(out, "HELLO %s SETNAME %b", protocol, name);
+    if (lane->db)
+        resp_add_command(out, "SELECT %i", (int64_t)lane->db);
+    link->handshake_left = lane->db ? 2 : 1;
+}
+
+struct link *link_new(struct node *node, struct lane *lane, enum link_use use)
+{
+    static const struct conn_handler handler = {.on_input = on_input, .on_closed = on_closed};
+    struct backend *backend = node->backend;
+    struct link *link = mem_new(sizeof(*link));
+    link->node = node;
+    link->lane = lane_ref(lane);
+    link->use = use;
+    link->heard_ms = backend->loop->now_ms;
+    struct link **list = list_of(link);
+    DL_APPEND(*list, link);
+    conn_dial(&link->conn, backend->loop, &handler, &node->address, backend->options.tls, &node->tls_name);
+    if (link->conn.closed)
+        link->handshake_left = 1;
+    else
+        send_handshake(link);
+    return link;
+}
+
+void link_free(struct link *link)
+{
+    lane_unref(link->lane);
+    buf_deinit(&link->refusal);
+    free(link);
+}

@@ -1,0 +1,47 @@
+/* One connection to one node, in one lane: its handshake, and the calls in flight on it, whose
+ * replies come in order. What a reply or a failure means is for the backend to decide. */
+#pragma once
+
+#include "backend/call.h"
+#include "base/error.h"
+#include "net/conn.h"
+#include "resp/reply.h"
+
+enum link_use {
+    LINK_ANCHOR,   /* carries control calls and, in its name, the catalog's epoch */
+    LINK_SHARED,   /* multiplexes every caller in the lane */
+    LINK_POOLED,   /* lent to one call at a time */
+    LINK_RESERVED, /* lent to one holder, who may give it state */
+};
+
+struct link {
+    struct conn conn;
+    struct node *node;
+    struct lane *lane;
+    enum link_use use;
+    struct link *prev, *next; /* in the node's list */
+    struct call_queue calls;
+    struct resp_framer framer;
+    int handshake_left;   /* replies */
+    struct buf refusal;   /* Redis's error, if it refused the handshake */
+    int64_t heard_ms;     /* the last input, or when the wait for some began */
+    bool gone;            /* closed and emptied; only a reserved link outlives that */
+    /* For a reserved RESP3 link: sees each push, and returns false if it answers the oldest call. */
+    bool (*on_push)(void *holder, struct link *link, struct slice push);
+    void *holder;
+};
+
+struct link *link_new(struct node *node, struct lane *lane, enum link_use use);
+void link_free(struct link *link);
+void link_send(struct link *link, struct call *call);
+
+static inline bool link_is_ready(const struct link *link)
+{
+    return link && !link->conn.closed && link->handshake_left == 0;
+}
+
+/* Whether all of the call has left this machine, so that Redis may have run it. */
+static inline bool link_has_sent(const struct link *link, const struct call *call)
+{
+    return call->progress.sent_at && call->progress.sent_at <= link->conn.written;
+}

@@ -1,0 +1,145 @@
+/* A node's connections and health. */
+#include <utlist.h>
+
+#include "backend/internal.h"
+#include "base/log.h"
+
+enum {
+    FIRST_BACKOFF_MS = 10,
+    LONGEST_BACKOFF_MS = 500,
+    IDLE_LINK_MS = 30 * 1000,
+    TRIM_AFTER_MS = 1000,
+    BUSY_BUFFER = 4 << 20,
+};
+
+struct node *node_new(struct backend *backend, const struct address *address)
+{
+    struct node *node = mem_new(sizeof(*node));
+    node->backend = backend;
+    node->address = *address;
+    node->first_slot = SLOT_ANY;
+    /* Nodes name each other by number; certificates are for the name in the URL. */
+    const struct address *seed = &backend->options.target->seeds.items[0];
+    node->tls_name = address_is_numeric(address) && !address_is_numeric(seed) ? *seed : *address;
+    return node;
+}
+
+struct node *node_at(struct backend *backend, const struct address *address)
+{
+    VEC_FOREACH (known, backend->nodes)
+        if (address_equal(&(*known)->address, address))
+            return *known;
+    struct node *node = node_new(backend, address);
+    node->index = backend->nodes.count;
+    VEC_PUSH(backend->nodes, node);
+    return node;
+}
+
+struct link *node_link(struct node *node, struct lane *lane, unsigned flags)
+{
+    enum link_use use = flags & (CALL_PRIVATE | CALL_BLOCKING) ? LINK_POOLED : LINK_SHARED;
+    struct link *link, *list = use == LINK_SHARED ? node->shared : node->lent;
+    DL_FOREACH (list, link) {
+        if (link->lane == lane && link->use == use && !link->conn.closed &&
+            (use == LINK_SHARED || !link->calls.first))
+            return link;
+        /* A broken link still holds calls that must go first. */
+        if (link->lane == lane && link->use == LINK_SHARED && link->calls.first)
+            return link;
+    }
+    return link_new(node, lane, use);
+}
+
+struct link *node_anchor(struct node *node)
+{
+    struct backend *backend = node->backend;
+    if (!node->anchor && !backend->closing && backend->loop->now_ms >= node->retry_at_ms)
+        node->anchor = link_new(node, node->sentinel ? backend->sentinel : backend->control, LINK_ANCHOR);
+    return node->anchor;
+}
+
+void node_seek_admission(struct node *node)
+{
+    struct backend *backend = node->backend;
+    if (node->admitted || backend->loop->now_ms < node->retry_at_ms || !link_is_ready(node_anchor(node)))
+        return;
+    if (backend->gatekeeper)
+        backend->gatekeeper(backend->gatekeeper_context);
+    else
+        backend_admit(node, 0);
+}
+
+void backend_suspend(struct node *node)
+{
+    int64_t backoff = (int64_t)FIRST_BACKOFF_MS << MIN_OF(node->failures, 8);
+    node->retry_at_ms = node->backend->loop->now_ms + MIN_OF(backoff, LONGEST_BACKOFF_MS);
+    node->failures++;
+    node->incidents++;
+    node->admitted = false;
+    backend_suspect(node->backend);
+}
+
+void node_record_failure(struct node *node, const struct link *link)
+{
+    struct slice cause = link->refusal.len ? resp_peek(buf_slice(&link->refusal)).text
+                                           : slice_of(link->conn.failure);
+    error_set(&node->failure, "Redis at %s: %s", address_text(&node->address).text, quote(cause).text);
+    if (node->failures == 0 && !node->backend->closing)
+        log_warn("%s", node->failure.text);
+}
+
+void node_close_links(struct node *node, const char *why)
+{
+    struct link *link;
+    DL_FOREACH (node->shared, link)
+        conn_close(&link->conn, why);
+    DL_FOREACH (node->lent, link)
+        conn_close(&link->conn, why);
+}
+
+static void keep_link(struct link *link)
+{
+    static const char silent[] = "no reply within the timeout";
+    struct node *node = link->node;
+    int64_t quiet_ms = link->conn.loop->now_ms - link->heard_ms;
+    const struct call *oldest = link->calls.first;
+    bool awaited = link->handshake_left || (oldest && !(oldest->flags & CALL_BLOCKING));
+    bool needed = link->use == LINK_RESERVED || (link->use == LINK_ANCHOR && node->primary);
+    if (awaited && quiet_ms > node->backend->options.timeout_ms) {
+        if (link->use == LINK_ANCHOR)
+            node_close_links(node, silent);
+        conn_close(&link->conn, silent);
+    } else if (!oldest && !awaited && !needed && quiet_ms > IDLE_LINK_MS) {
+        conn_close(&link->conn, "idle");
+    } else if (!link->conn.closed) {
+        conn_trim(&link->conn, quiet_ms > TRIM_AFTER_MS ? 0 : BUSY_BUFFER);
+    }
+}
+
+void node_keep_house(struct node *node)
+{
+    struct link *link;
+    DL_FOREACH (node->shared, link)
+        keep_link(link);
+    DL_FOREACH (node->lent, link)
+        keep_link(link);
+    if (node->primary)
+        node_seek_admission(node);
+}
+
+struct link *backend_reserve(struct node *node, struct lane *lane)
+{
+    struct link *link = node_link(node, lane, CALL_PRIVATE);
+    link->use = LINK_RESERVED;
+    return link;
+}
+
+void backend_give_back(struct link *link, bool clean)
+{
+    link->use = LINK_POOLED;
+    link->on_push = NULL;
+    if (link->gone)
+        link_free(link);
+    else if (!clean)
+        conn_close(&link->conn, "no longer needed");
+}

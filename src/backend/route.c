@@ -1,0 +1,316 @@
+/* Where a call goes, and what becomes of it when Redis turns it away or its connection breaks. */
+#include "backend/internal.h"
+#include "base/log.h"
+#include "resp/write.h"
+
+enum { RETRY_TICK_MS = 2, WAITING_TICK_MS = 10, LONGEST_DELAY_MS = 50, EAGER_REDIRECTS = 3 };
+
+static void end(struct call *call, enum call_outcome outcome, const char *cause, const char *advice)
+{
+    struct buf reply = {0};
+    resp_add_error(&reply, "ERR keyfold: %s%s", cause, advice);
+    call->done(call, outcome, buf_slice(&reply));
+    buf_deinit(&reply);
+}
+
+struct node *backend_owner(struct backend *backend, int slot)
+{
+    struct node *owner = backend->owners[slot == SLOT_ANY ? 0 : slot];
+    if (owner && (owner->admitted || slot != SLOT_ANY))
+        return owner;
+    VEC_FOREACH (primary, backend->primaries)
+        if ((*primary)->admitted)
+            return *primary;
+    return owner ? owner : backend->primaries.items[0];
+}
+
+static struct node *destination(struct backend *backend, const struct call *call)
+{
+    if (call->via)
+        return call->via->node;
+    if (call->progress.asked)
+        return call->progress.asked;
+    return call->node ? call->node : backend_owner(backend, call->slot);
+}
+
+static void retry_now(struct task *task)
+{
+    route_retry_all(CONTAINER_OF(task, struct backend, retry_task));
+}
+
+static void delay(struct backend *backend, struct call *call, int64_t ms)
+{
+    call->progress.not_before_ms = backend->loop->now_ms + ms;
+    call_queue_push(&backend->delayed, call);
+    backend->retry_task.run = retry_now;
+    if (ms == 0 || backend->closing)
+        loop_defer(backend->loop, &backend->retry_task, TASK_LATE);
+    else if (!timer_running(&backend->retry))
+        timer_start(&backend->retry, RETRY_TICK_MS);
+}
+
+static bool is_stale(const struct call *call, const struct node *node)
+{
+    return call->serial && call->serial < node->least_serial;
+}
+
+/* Never runs a callback: a call that cannot go on is left for route_retry_all() to end. */
+static void dispatch(struct backend *backend, struct call *call)
+{
+    struct node *node = destination(backend, call);
+    if (call->flags & CALL_CONTROL) {
+        if (node_anchor(node))
+            link_send(node->anchor, call);
+        else
+            delay(backend, call, 0);
+    } else if (is_stale(call, node) || backend->closing || (call->via && call->via->conn.closed)) {
+        delay(backend, call, 0);
+    } else if (node->admitted) {
+        link_send(call->via ? call->via : node_link(node, call->lane, call->flags), call);
+    } else {
+        call_queue_push(&node->waiting, call);
+        if (!timer_running(&backend->retry))
+            timer_start(&backend->retry, RETRY_TICK_MS);
+    }
+}
+
+void backend_send(struct backend *backend, struct call *call)
+{
+    call->progress = (struct call_progress){
+        .deadline_ms = backend->loop->now_ms + backend->options.timeout_ms,
+        .sequence = ++backend->sequence,
+    };
+    dispatch(backend, call);
+}
+
+bool backend_would_follow(struct backend *backend, const struct call *call, int slot,
+                          const struct lane *lane)
+{
+    const struct link *link = call->progress.link;
+    return link && call->progress.tries == 0 && link->use == LINK_SHARED && link->lane == lane &&
+           !link->conn.closed && link->node->admitted && link->node == backend_owner(backend, slot);
+}
+
+void backend_cancel(struct call *call)
+{
+    call->progress.cancelled = true;
+    if (call->progress.link)
+        conn_close(&call->progress.link->conn, "cancelled");
+}
+
+/* Sends on, or ends, a call that is known not to have run. */
+static void revisit(struct backend *backend, struct call *call)
+{
+    struct node *node = destination(backend, call);
+    bool expired = backend->loop->now_ms >= call->progress.deadline_ms && !node->admitted;
+    if (backend->closing || call->progress.cancelled)
+        end(call, CALL_BOUNCED, "the request was cancelled", "");
+    else if (call->via && call->via->conn.closed)
+        end(call, CALL_BOUNCED, "the connection to Redis was lost", "");
+    else if (expired || (call->flags & CALL_CONTROL))
+        end(call, CALL_BOUNCED, node->failure.text[0] ? node->failure.text : "no reply from Redis within the timeout", "");
+    else if (is_stale(call, node))
+        end(call, CALL_STALE, "the rules changed while Redis was out of reach; try again", "");
+    else
+        dispatch(backend, call);
+}
+
+static void revisit_all(struct backend *backend, struct call_queue *queue)
+{
+    struct call_queue calls = call_queue_take(queue);
+    for (struct call *call; (call = call_queue_pop(&calls));) {
+        if (call->progress.not_before_ms > backend->loop->now_ms && !backend->closing)
+            call_queue_push(queue, call);
+        else
+            revisit(backend, call);
+    }
+}
+
+void route_retry_all(struct backend *backend)
+{
+    bool waiting = false;
+    revisit_all(backend, &backend->delayed);
+    for (size_t i = 0; i < backend->nodes.count; i++) {
+        struct node *node = backend->nodes.items[i];
+        if (node->waiting.first)
+            node_seek_admission(node);
+        revisit_all(backend, &node->waiting);
+    }
+    VEC_FOREACH (node, backend->nodes)
+        waiting |= (*node)->waiting.first != NULL;
+    if (waiting)
+        backend_suspect(backend);
+    discovery_tick(backend);
+    if (waiting || backend->delayed.first)
+        timer_start(&backend->retry, backend->delayed.first ? RETRY_TICK_MS : WAITING_TICK_MS);
+}
+
+void backend_admit(struct node *node, uint64_t least_serial)
+{
+    if (node->failure.text[0])
+        log_info("Redis at %s is back", address_text(&node->address).text);
+    node->failure.text[0] = '\0';
+    node->admitted = true;
+    node->least_serial = least_serial;
+    revisit_all(node->backend, &node->waiting);
+}
+
+/* Replies */
+
+/* The error, if any, with which Redis kept a call from running. In a transaction that is EXEC's
+ * own, or the one that made EXEC abort. */
+static struct slice find_refusal(const struct call *call, struct slice reply)
+{
+    if (call->more_replies == 0)
+        return resp_is_error(reply) ? reply : SLICE("");
+    struct slice first = SLICE("");
+    while (reply.len) {
+        struct slice one = resp_take(&reply);
+        if (one.ptr[0] == '*' || one.ptr[0] == '_')
+            return SLICE("");
+        if (!first.len && resp_is_error(one))
+            first = one;
+    }
+    return first;
+}
+
+/* Scripts can return any error, so this goes by Redis's wording and not by the code alone. */
+static bool is_passing(struct slice text)
+{
+    static const char *const refusals[] = {
+        "TRYAGAIN Multiple keys request during rehashing",
+        "CLUSTERDOWN The cluster is down",
+        "CLUSTERDOWN Hash slot not served",
+        "LOADING Redis is loading",
+        "LOADING Valkey is loading",
+        "MASTERDOWN Link with MASTER is down",
+        "READONLY You can't write against a read only replica",
+        "UNBLOCKED force unblock from blocking operation",
+    };
+    for (size_t i = 0; i < COUNT_OF(refusals); i++)
+        if (slice_starts(text, slice_of(refusals[i])))
+            return !slice_contains(text, SLICE(" script: "));
+    return false;
+}
+
+/* Learns from "MOVED slot host:port", and points the call at the target of "ASK slot host:port". */
+static bool take_redirect(struct node *from, struct call *call, struct slice text)
+{
+    struct backend *backend = from->backend;
+    struct slice code = slice_split(&text, ' ');
+    int64_t slot = slice_int_or(slice_split(&text, ' '), -1);
+    struct address address;
+    bool moved = slice_equal(code, SLICE("MOVED"));
+    if (!backend->cluster || (!moved && !slice_equal(code, SLICE("ASK"))) || slot < 0 ||
+        slot >= SLOT_COUNT || !address_parse_redis(text, &address))
+        return false;
+    if (!address.host[0])
+        memcpy(address.host, from->address.host, sizeof(address.host));
+    struct node *to = node_at(backend, &address);
+    if (moved)
+        backend->owners[slot] = to;
+    call->slot = (int)slot;
+    call->progress.asked = moved ? NULL : to;
+    return true;
+}
+
+/* Returns false if the refusal is the caller's answer. */
+static bool handle_refusal(struct node *node, struct call *call, struct slice refusal)
+{
+    struct backend *backend = node->backend;
+    struct call_progress *progress = &call->progress;
+    struct slice text = resp_peek(refusal).text;
+    bool unloaded = call->script && !progress->with_body && slice_starts(text, SLICE("NOSCRIPT No matching"));
+    bool redirected = take_redirect(node, call, text);
+    /* A lone server's LOADING or READONLY is its own word to the client, and later commands of
+     * that client may already have run. */
+    bool passing = (backend->cluster || backend->sentinel) && is_passing(text);
+    if (!unloaded && !redirected && !passing)
+        return false;
+
+    if (redirected || (passing && !slice_starts(text, SLICE("TRYAGAIN"))))
+        backend_suspect(backend);
+    bool bound = call->via || call->node || (call->flags & CALL_ONCE);
+    if ((bound && !unloaded) || (passing && (call->flags & CALL_CONTROL))) {
+        call->done(call, CALL_BOUNCED, refusal);
+    } else if (backend->loop->now_ms >= progress->deadline_ms && !(call->flags & CALL_BLOCKING)) {
+        if (passing)
+            call->done(call, CALL_BOUNCED, refusal);
+        else
+            end(call, CALL_BOUNCED, "Redis kept redirecting the request until the timeout", "");
+    } else {
+        progress->tries++;
+        progress->with_body |= unloaded;
+        if (call->flags & CALL_BLOCKING)
+            progress->deadline_ms = backend->loop->now_ms + backend->options.timeout_ms;
+        if (passing)
+            progress->asked = NULL;
+        if (passing || (redirected && progress->tries > EAGER_REDIRECTS && !progress->asked))
+            delay(backend, call, MIN_OF(progress->tries, LONGEST_DELAY_MS));
+        else
+            dispatch(backend, call);
+    }
+    return true;
+}
+
+void backend_on_reply(struct link *link, struct call *call, struct slice reply)
+{
+    struct slice refusal = find_refusal(call, reply);
+    if (link->use != LINK_ANCHOR || link->node->admitted)
+        link->node->failures = 0;
+    if (!refusal.len || !handle_refusal(link->node, call, refusal))
+        call->done(call, CALL_REPLIED, reply);
+}
+
+/* Broken connections */
+
+static bool is_lost(const struct link *link, const struct call *call)
+{
+    if (!link_has_sent(link, call))
+        return false;
+    return !(call->flags & CALL_REPEATABLE) ||
+           (call->source && call->source->lost_write > call->progress.sequence);
+}
+
+static void rescue(struct link *link, struct call *call, bool lost, const char *cause)
+{
+    struct backend *backend = link->node->backend;
+    bool overdue = backend->loop->now_ms >= call->progress.deadline_ms;
+    call->progress.link = NULL;
+    call->progress.asked = NULL;
+    call->progress.tries++;
+    if (link->refusal.len && link->use != LINK_ANCHOR)
+        call->done(call, CALL_BOUNCED, buf_slice(&link->refusal));
+    else if (lost)
+        end(call, CALL_FAILED, cause, call->flags & CALL_REPEATABLE ? "" : "; the command may or may not have run");
+    else if (overdue || (call->flags & (CALL_ONCE | CALL_CONTROL)))
+        end(call, CALL_BOUNCED, cause, "");
+    else
+        revisit(backend, call);
+}
+
+void backend_on_closed(struct link *link)
+{
+    struct node *node = link->node;
+    struct error cause;
+    error_set(&cause, "Redis at %s: %s", address_text(&node->address).text, link->conn.failure);
+    if (link == node->anchor)
+        node->anchor = NULL;
+    /* A user whom Redis refuses, or a client who has left, says nothing about the node. */
+    const struct call *oldest = link->calls.first;
+    if (link->use == LINK_ANCHOR || (oldest && !oldest->progress.cancelled && !link->refusal.len)) {
+        if (node->primary || oldest)
+            node_record_failure(node, link);
+        backend_suspend(node);
+    }
+
+    for (struct call *call = link->calls.first; call; call = call->progress.next)
+        if (call->source && !(call->flags & CALL_REPEATABLE) && link_has_sent(link, call))
+            call->source->lost_write = call->progress.sequence;
+    /* These are older than any that have gathered since an earlier failure. */
+    struct call_queue later = call_queue_take(&node->waiting);
+    for (struct call *call; (call = call_queue_pop(&link->calls));)
+        rescue(link, call, is_lost(link, call), cause.text);
+    for (struct call *call; (call = call_queue_pop(&later));)
+        call_queue_push(&node->waiting, call);
+}

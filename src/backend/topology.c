@@ -1,0 +1,74 @@
+#include "backend/topology.h"
+
+#include <stdio.h>
+
+/* "7", "7-99", or "[7->-id]" and "[7-<-id]" for a slot on its way out or in. */
+static bool parse_slots(struct slice word, struct member *member, struct slot_set *open)
+{
+    bool moving = slice_starts(word, SLICE("["));
+    word = slice_from(word, moving);
+    int64_t first = slice_int_or(slice_split(&word, '-'), -1);
+    int64_t last = moving || !word.len ? first : slice_int_or(word, -1);
+    if (first < 0 || last < first || last >= SLOT_COUNT)
+        return false;
+    for (int slot = (int)first; slot <= last; slot++)
+        slot_set_put(moving ? open : &member->slots, slot, true);
+    return true;
+}
+
+/* id ip:port@bus[,hostname[,...]] flags primary-id ping pong epoch link-state slots... */
+static bool parse_line(struct slice line, struct topology *topology)
+{
+    struct member member = {0};
+    struct slice id = slice_split(&line, ' '), names = slice_split(&line, ' ');
+    struct slice endpoint = slice_split(&names, ','), hostname = slice_split(&names, ',');
+    struct error ignored;
+    if (id.len >= sizeof(member.id) || !address_parse_redis(slice_split(&endpoint, '@'), &member.address))
+        return false;
+    snprintf(member.id, sizeof(member.id), "%.*s", SLICE_ARG(id));
+    if (!address_parse(hostname, member.address.port, &member.hostname, &ignored))
+        member.hostname = (struct address){0};
+
+    bool joined = true;
+    for (struct slice flags = slice_split(&line, ' '); flags.len;) {
+        struct slice flag = slice_split(&flags, ',');
+        member.myself |= slice_is(flag, "myself");
+        member.primary |= slice_is(flag, "master");
+        member.failed |= slice_is(flag, "fail");
+        joined &= !slice_is(flag, "handshake") && !slice_is(flag, "noaddr");
+    }
+    for (int skipped = 0; skipped < 3; skipped++)
+        slice_split(&line, ' ');
+    if (!slice_to_int(slice_split(&line, ' '), &member.epoch))
+        return false;
+    for (slice_split(&line, ' '); line.len;)
+        if (!parse_slots(slice_split(&line, ' '), &member, &topology->open))
+            return false;
+    if (joined)
+        VEC_PUSH(topology->members, member);
+    return true;
+}
+
+bool topology_parse(struct slice text, struct topology *topology, struct error *err)
+{
+    *topology = (struct topology){0};
+    while (text.len) {
+        struct slice line = slice_trim(slice_split(&text, '\n'));
+        if (line.len && !parse_line(line, topology))
+            return FAIL(err, "cannot read this line of CLUSTER NODES: %s", quote(line).text);
+    }
+    return topology_myself(topology) || FAIL(err, "CLUSTER NODES does not list the node itself");
+}
+
+void topology_deinit(struct topology *topology)
+{
+    VEC_FREE(topology->members);
+}
+
+const struct member *topology_myself(const struct topology *topology)
+{
+    VEC_FOREACH (member, topology->members)
+        if (member->myself)
+            return member;
+    return NULL;
+}

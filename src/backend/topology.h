@@ -1,0 +1,26 @@
+/* One node's view of a Cluster, parsed from CLUSTER NODES. */
+#pragma once
+
+#include "backend/slot.h"
+#include "base/mem.h"
+#include "net/address.h"
+
+struct member {
+    char id[41];
+    struct address address;  /* its host is empty if the node does not know its own */
+    struct address hostname; /* as announced, or an empty host */
+    int64_t epoch;
+    bool myself, primary, failed;
+    struct slot_set slots;
+};
+
+struct topology {
+    VEC(struct member) members;
+    struct slot_set open; /* slots that the node asked is migrating or importing */
+};
+
+/* `topology` needs topology_deinit() either way. */
+MUST_CHECK bool topology_parse(struct slice text, struct topology *topology, struct error *err);
+void topology_deinit(struct topology *topology);
+/* The node that was asked. Parsing fails if there is none. */
+const struct member *topology_myself(const struct topology *topology);

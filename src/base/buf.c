@@ -1,0 +1,70 @@
+#include "base/buf.h"
+
+#include <assert.h>
+#include <stdio.h>
+
+#include "base/mem.h"
+
+void buf_deinit(struct buf *buf)
+{
+    free(buf->ptr);
+    *buf = (struct buf){0};
+}
+
+void buf_grow(struct buf *buf, size_t extra)
+{
+    buf->room = MAX_OF(buf->len + extra + 1, MAX_OF(buf->room + buf->room / 2, 64));
+    buf->ptr = mem_resize(buf->ptr, buf->room);
+}
+
+void buf_drop_front(struct buf *buf, size_t count)
+{
+    assert(count <= buf->len);
+    buf->len -= count;
+    if (count && buf->len)
+        memmove(buf->ptr, buf->ptr + count, buf->len);
+}
+
+size_t int_to_text(int64_t value, char *text)
+{
+    uint64_t magnitude = value < 0 ? 0 - (uint64_t)value : (uint64_t)value;
+    size_t len = value < 0 ? 2 : 1;
+    for (uint64_t rest = magnitude; rest >= 10; rest /= 10)
+        len++;
+    text[0] = '-';
+    char *digit = text + len;
+    do
+        *--digit = (char)('0' + magnitude % 10);
+    while (magnitude /= 10);
+    return len;
+}
+
+void buf_add_int(struct buf *buf, int64_t value)
+{
+    char *at = buf_reserve(buf, INT_TEXT_MAX);
+    buf->len += int_to_text(value, at);
+}
+
+void buf_vprintf(struct buf *buf, const char *format, va_list args)
+{
+    va_list again;
+    va_copy(again, args);
+    size_t len = (size_t)vsnprintf(NULL, 0, format, args);
+    vsnprintf(buf_reserve(buf, len), len + 1, format, again);
+    buf->len += len;
+    va_end(again);
+}
+
+void buf_printf(struct buf *buf, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    buf_vprintf(buf, format, args);
+    va_end(args);
+}
+
+const char *buf_text(struct buf *buf)
+{
+    *buf_reserve(buf, 0) = '\0';
+    return buf->ptr;
+}

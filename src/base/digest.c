@@ -1,0 +1,48 @@
+/* The EVP interface allocates on every use, and SHA-1 is on the path of each packed request. */
+#define OPENSSL_API_COMPAT 10101
+#include "base/digest.h"
+
+#include <stdlib.h>
+
+#include <openssl/rand.h>
+#include <openssl/sha.h>
+#include <xxhash.h>
+
+void digest_sha1(struct slice head, struct slice tail, unsigned char digest[SHA1_BYTES])
+{
+    SHA_CTX context;
+    SHA1_Init(&context);
+    SHA1_Update(&context, head.ptr, head.len);
+    SHA1_Update(&context, tail.ptr, tail.len);
+    SHA1_Final(digest, &context);
+}
+
+void digest_sha1_hex(struct slice bytes, char hex[SHA1_HEX + 1])
+{
+    unsigned char digest[SHA1_BYTES];
+    digest_sha1(bytes, SLICE(""), digest);
+    for (size_t i = 0; i < SHA1_HEX; i++)
+        hex[i] = "0123456789abcdef"[digest[i / 2] >> (i % 2 ? 0 : 4) & 15];
+    hex[SHA1_HEX] = '\0';
+}
+
+uint64_t digest_quick(struct slice bytes, uint64_t seed)
+{
+    return XXH3_64bits_withSeed(bytes.ptr, bytes.len, seed);
+}
+
+uint64_t random_u64(void)
+{
+    uint64_t value;
+    if (RAND_bytes((unsigned char *)&value, sizeof(value)) != 1)
+        abort();
+    return value;
+}
+
+void random_name(char *text, size_t len)
+{
+    static const char alphabet[] = "abcdefghijklmnopqrstuvwxyz0123456789";
+    for (size_t i = 0; i < len; i++)
+        text[i] = alphabet[random_u64() % (sizeof(alphabet) - 1)];
+    text[len] = '\0';
+}

@@ -1,0 +1,143 @@
+#include "catalog/catalog.h"
+
+#include <assert.h>
+
+struct catalog *catalog_new(void)
+{
+    return mem_new(sizeof(struct catalog));
+}
+
+static void rule_deinit(struct rule *rule)
+{
+    pattern_free(rule->pattern);
+    pattern_list_deinit(&rule->excludes);
+    pattern_list_deinit(&rule->leaving);
+}
+
+void catalog_free(struct catalog *catalog)
+{
+    if (!catalog)
+        return;
+    VEC_FOREACH (rule, catalog->rules)
+        rule_deinit(rule);
+    VEC_FREE(catalog->rules);
+    VEC_FREE(catalog->copies);
+    free(catalog);
+}
+
+struct catalog *catalog_clone(const struct catalog *catalog)
+{
+    struct buf json = {0};
+    struct error err;
+    catalog_write(catalog, &json);
+    struct catalog *clone = catalog_parse(buf_slice(&json), &err);
+    assert(clone);
+    buf_deinit(&json);
+    return clone;
+}
+
+bool catalog_same(const struct catalog *a, const struct catalog *b)
+{
+    return a->epoch == b->epoch && strcmp(a->generation, b->generation) == 0;
+}
+
+const struct rule *catalog_rule_for(const struct catalog *catalog, int db, struct slice key)
+{
+    VEC_FOREACH (rule, catalog->rules)
+        if (rule_applies(rule, db) && rule_covers(rule, key))
+            return rule;
+    return NULL;
+}
+
+struct rule *catalog_rule_by_id(const struct catalog *catalog, const char *id)
+{
+    VEC_FOREACH (rule, catalog->rules)
+        if (strcmp(rule->id, id) == 0)
+            return rule;
+    return NULL;
+}
+
+bool catalog_has_rules(const struct catalog *catalog, int db)
+{
+    VEC_FOREACH (rule, catalog->rules)
+        if (rule_applies(rule, db < 0 ? rule->db : db))
+            return true;
+    return false;
+}
+
+void catalog_remove(struct catalog *catalog, struct rule *rule)
+{
+    rule_deinit(rule);
+    const struct rule *end = catalog->rules.items + --catalog->rules.count;
+    memmove(rule, rule + 1, (size_t)(end - rule) * sizeof(*rule));
+}
+
+bool rule_covers(const struct rule *rule, struct slice key)
+{
+    return pattern_match(rule->pattern, key, NULL) && !key_is_reserved(key) &&
+           !pattern_list_matches(&rule->excludes, key);
+}
+
+bool rule_overlaps(const struct rule *rule, const struct pattern *pattern)
+{
+    return pattern_overlaps(rule->pattern, pattern) &&
+           !pattern_list_has(&rule->excludes, pattern_text(pattern));
+}
+
+bool pattern_list_matches(const struct pattern_list *list, struct slice key)
+{
+    VEC_FOREACH (pattern, *list)
+        if (pattern_match(*pattern, key, NULL))
+            return true;
+    return false;
+}
+
+bool pattern_list_has(const struct pattern_list *list, struct slice text)
+{
+    VEC_FOREACH (pattern, *list)
+        if (slice_equal(pattern_text(*pattern), text))
+            return true;
+    return false;
+}
+
+bool pattern_list_add(struct pattern_list *list, struct slice text, struct error *err)
+{
+    if (pattern_list_has(list, text))
+        return true;
+    struct pattern *pattern = pattern_new(text, err);
+    if (pattern)
+        VEC_PUSH(*list, pattern);
+    return pattern;
+}
+
+void pattern_list_deinit(struct pattern_list *list)
+{
+    VEC_FOREACH (pattern, *list)
+        pattern_free(*pattern);
+    VEC_FREE(*list);
+}
+
+static void append(struct own_key *key, struct slice part)
+{
+    assert(key->len + part.len <= sizeof(key->text));
+    memcpy(key->text + key->len, part.ptr, part.len);
+    key->len += part.len;
+}
+
+struct own_key own_key(const char *kind, int slot)
+{
+    struct own_key key;
+    key.len = 0;
+    append(&key, SLICE(RESERVED_PREFIX));
+    append(&key, slice_of(kind));
+    append(&key, SLICE(":{"));
+    append(&key, slot_tag(slot));
+    append(&key, SLICE("}"));
+    return key;
+}
+
+void own_key_extend(struct own_key *key, struct slice part)
+{
+    append(key, SLICE(":"));
+    append(key, part);
+}

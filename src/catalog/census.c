@@ -1,0 +1,138 @@
+#include "catalog/census.h"
+
+#include <pthread.h>
+
+#include "backend/batch.h"
+
+enum { PROCESS_ID_LEN = 8, SETTLE_US = 200 * 1000, MOST_LISTED = 6 };
+
+static const struct slice own_prefix = {"keyfold:", 8};
+static char process_id[PROCESS_ID_LEN + 1];
+
+static void choose_process_id(void)
+{
+    random_name(process_id, PROCESS_ID_LEN);
+}
+
+struct slice census_own_process(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, choose_process_id);
+    return slice_of(process_id);
+}
+
+char *census_name(const char *role, const char *announced)
+{
+    struct buf name = {0};
+    buf_printf(&name, "%s%s:%s%s%s", own_prefix.ptr, role, census_own_process().ptr,
+               announced ? "/" : "", announced ? announced : "");
+    return name.ptr;
+}
+
+static bool is_infrastructure(struct slice line, struct slice name)
+{
+    struct slice flags = resp_pair_field(line, ' ', "flags"), command = resp_pair_field(line, ' ', "cmd");
+    return slice_contains(flags, SLICE("S")) || slice_contains(flags, SLICE("M")) ||
+           slice_starts(name, SLICE("sentinel-")) || slice_is(command, "restore-asking") ||
+           slice_is(command, "replconf");
+}
+
+static struct connection parse_connection(struct node *node, struct slice line)
+{
+    struct connection connection = {
+        .node = node,
+        .id = slice_int_or(resp_pair_field(line, ' ', "id"), 0),
+        .idle_s = slice_int_or(resp_pair_field(line, ' ', "idle"), 0),
+        .address = resp_pair_field(line, ' ', "addr"),
+        .name = resp_pair_field(line, ' ', "name"),
+        .user = resp_pair_field(line, ' ', "user"),
+    };
+    bool own = slice_starts(connection.name, own_prefix);
+    connection.direct = !own && !is_infrastructure(line, connection.name);
+    connection.stamp = own ? slice_from(connection.name, own_prefix.len) : SLICE("");
+    connection.announced = slice_split(&connection.stamp, '@');
+    connection.role = slice_split(&connection.announced, ':');
+    connection.process = slice_split(&connection.announced, '/');
+    return connection;
+}
+
+bool census_take(struct backend *backend, struct census *census, struct error *err)
+{
+    struct batch batch;
+    batch_init(&batch, backend, backend->control);
+    batch_add_primaries(&batch, CALL_REPEATABLE, "CLIENT LIST");
+    bool taken = batch_run_checked(&batch, "list Redis's clients", err);
+    bag_clear(&census->texts);
+    census->connections.count = 0;
+    for (size_t i = 0; taken && i < batch.count; i++)
+        bag_add(&census->texts, resp_peek(batch_reply(&batch, i)).text);
+    for (size_t i = 0; i < bag_count(&census->texts); i++)
+        for (struct slice text = bag_at(&census->texts, i); text.len;)
+            VEC_PUSH(census->connections, parse_connection(batch_step(&batch, i)->call.node, slice_split(&text, '\n')));
+    batch_deinit(&batch);
+    return taken;
+}
+
+void census_deinit(struct census *census)
+{
+    bag_deinit(&census->texts);
+    VEC_FREE(census->connections);
+}
+
+bool connection_is_stale(const struct connection *connection, const struct catalog *catalog)
+{
+    struct slice epoch = connection->stamp, generation = slice_split(&epoch, '.');
+    if (!connection->stamp.len || (!generation.len && catalog->rules.count == 0))
+        return false;
+    return !slice_equal(generation, slice_of(catalog->generation)) || slice_int_or(epoch, 0) < catalog->epoch;
+}
+
+static bool is_allowed(const struct connection *connection, const struct bag *allowed)
+{
+    bool found = false;
+    struct address address;
+    struct slice host = address_parse_redis(connection->address, &address) ? slice_of(address.host) : connection->address;
+    for (size_t i = 0; i < bag_count(allowed) && !found; i++) {
+        struct pattern *glob = pattern_new_glob(bag_at(allowed, i));
+        found = pattern_match(glob, connection->address, NULL) || pattern_match(glob, host, NULL) ||
+                pattern_match(glob, connection->name, NULL) || pattern_match(glob, connection->user, NULL);
+        pattern_free(glob);
+    }
+    return found;
+}
+
+/* Describes the direct clients that are not allowed, and counts them. */
+static size_t list_direct(const struct census *census, const struct bag *allowed, struct buf *out)
+{
+    size_t count = 0;
+    out->len = 0;
+    VEC_FOREACH (connection, census->connections) {
+        if (!connection->direct || is_allowed(connection, allowed) || ++count > MOST_LISTED)
+            continue;
+        buf_printf(out, "\n  %.60s  name=%.40s  user=%.30s", quote(connection->address).text,
+                   quote(connection->name).text, quote(connection->user).text);
+    }
+    if (count > MOST_LISTED)
+        buf_printf(out, "\n  and %zu more, which `keyfold status` lists", count - MOST_LISTED);
+    return count;
+}
+
+bool census_refuse_direct(struct backend *backend, const struct bag *allowed, struct error *err)
+{
+    struct census census = {0};
+    struct buf list = {0};
+    bool taken = census_take(backend, &census, err);
+    /* One of keyfold's own has no name for its first moment. */
+    for (int look = 0; look < 2 && taken && list_direct(&census, allowed, &list); look++) {
+        loop_sleep(backend->loop, SETTLE_US);
+        taken = census_take(backend, &census, err);
+    }
+    size_t count = taken ? list_direct(&census, allowed, &list) : 0;
+    if (count)
+        error_set(err, "%zu direct client%s connected to Redis, and would not see keys that keyfold moves:%s\n"
+                  "Point them at `keyfold serve`, or pass --allow-direct with the address, name or user "
+                  "of those that never use these keys", count, count == 1 ? " is" : "s are", buf_text(&list));
+    buf_deinit(&list);
+    census_deinit(&census);
+    return taken && !count;
+}

@@ -1,0 +1,43 @@
+/* Who is connected to the primaries, from CLIENT LIST. keyfold's own connections are named
+ *
+ *     keyfold:ROLE:PROCESS[/ANNOUNCED-ADDRESS][@GENERATION.EPOCH]
+ *
+ * where only the anchors of threads that follow the catalog have the last part. */
+#pragma once
+
+#include "backend/backend.h"
+#include "base/bag.h"
+#include "catalog/catalog.h"
+
+#define ROLE_PROXY "proxy"
+#define ROLE_JANITOR "janitor"
+
+/* The slices are spans of its census. */
+struct connection {
+    struct node *node;
+    int64_t id, idle_s;
+    struct slice address, name, user;
+    struct slice role, process, announced, stamp; /* empty unless it is keyfold's */
+    bool direct; /* an application's: not keyfold, a replica, a Sentinel or a slot migration */
+};
+
+/* All zeroes is an empty one. */
+struct census {
+    struct bag texts;
+    VEC(struct connection) connections;
+};
+
+/* Replaces what `census` held. Waits. */
+MUST_CHECK bool census_take(struct backend *backend, struct census *census, struct error *err);
+void census_deinit(struct census *census);
+
+/* This process's name for a connection, which the caller frees. `announced` may be NULL. */
+char *census_name(const char *role, const char *announced);
+struct slice census_own_process(void);
+
+/* Whether it belongs to a thread that still acts on a catalog older than `catalog`. */
+bool connection_is_stale(const struct connection *connection, const struct catalog *catalog);
+
+/* Fails, and lists them, if there are direct clients whose address, name and user all fail to match
+ * every glob in `allowed`. Waits. */
+MUST_CHECK bool census_refuse_direct(struct backend *backend, const struct bag *allowed, struct error *err);

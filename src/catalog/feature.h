@@ -1,0 +1,147 @@
+/* The seam between the proxy and the features. The proxy knows which rule a key is under and hands
+ * the command to that rule's feature, which turns it into calls and their replies into an answer.
+ * The proxy knows no feature's storage format, and a feature knows nothing of clients. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "backend/commands.h"
+#include "base/bag.h"
+#include "catalog/watch.h"
+
+struct job_key {
+    struct slice name;
+    size_t position; /* among the arguments */
+    const struct rule *rule; /* NULL for a plain key */
+    int db, slot;
+    uint32_t hash;
+};
+
+enum job_path {
+    PATH_READ,      /* one call, if all goes well */
+    PATH_WRITE,     /* the same, and writes of a turn may share it */
+    PATH_SLOW_READ, /* several round trips */
+    PATH_PINNED,    /* the proxy pins the keys, and has Redis run the command itself */
+};
+
+enum job_end {
+    JOB_DONE,    /* `reply` holds the answer */
+    JOB_PIN,     /* nothing was done: it takes PATH_PINNED after all */
+    JOB_STALE,   /* nothing was done: plan it again under the current catalog */
+    JOB_BOUNCED, /* nothing was done, and being chained it may not try again by itself */
+};
+
+/* One client command on keys that Redis can take together. The proxy owns it and all that it
+ * points to, and keeps them until the feature calls `end`, which it does exactly once. */
+struct job {
+    const struct command *command;
+    struct resp_command request;
+    VEC(struct job_key) keys;
+    struct catalog *catalog;
+    struct lane *lane;     /* the client's: for running its command as it is */
+    struct lane *own_lane; /* the same database and protocol, as keyfold's own user */
+    /* Another command of this client on this key is in flight just before or behind it. */
+    bool chained;
+    struct buf reply;
+    void (*end)(struct job *job, enum job_end end);
+
+    /* For whoever runs it. */
+    struct call call;
+    struct buf out, notes;
+    union {
+        max_align_t aligned;
+        char bytes[96];
+    } scratch;
+};
+
+/* Ends a job with the reply, or the failure, of the one call that mattered. */
+static inline void job_end_with(struct job *job, enum call_outcome outcome, struct slice reply)
+{
+    buf_set(&job->reply, reply);
+    job->end(job, outcome == CALL_STALE ? JOB_STALE
+                  : outcome == CALL_BOUNCED && job->chained ? JOB_BOUNCED : JOB_DONE);
+}
+
+/* Keeps a key native, so that Redis can run any command on it. */
+struct pin {
+    struct slice key;
+    const struct rule *rule;
+    struct lane *lane; /* keyfold's own, in the key's database */
+    uint64_t serial;
+    int64_t lease_ms;
+    bool grows;     /* the command is one that Redis refuses at maxmemory */
+    uint32_t token; /* the feature's: 0 until it is held. Pinning it again renews the lease. */
+    /* `reply` is an error if that failed. */
+    void (*done)(struct pin *pin, enum call_outcome outcome, struct slice reply);
+    void *owner;
+};
+
+/* A stretch of the keys that a rule stores. */
+struct listing {
+    const struct rule *rule;
+    struct lane *lane;
+    const struct pattern *match; /* may be NULL */
+    struct slice type;           /* as TYPE names it, or empty for any */
+    size_t effort;               /* about how many keys to look at */
+    uint64_t position;           /* 0 at the start, and again at the end */
+    struct bag *keys;            /* appended to */
+    void (*done)(struct listing *listing, struct slice error);
+};
+
+/* How many keys a rule stores, and in how many of Redis's own. */
+struct tally {
+    const struct rule *rule;
+    struct lane *lane;
+    int64_t keys, buckets, stored;
+    void (*done)(struct tally *tally, struct slice error);
+};
+
+/* What a feature's background work has to go on. It belongs to the janitor's thread. */
+struct upkeep {
+    struct watch *watch;
+    int64_t repack_idle_ms;
+    /* Turns the loop for that long, and sees to the janitor's own chores. False: time to stop. */
+    bool (*rest)(struct upkeep *upkeep, int64_t us);
+    bool leader; /* no other janitor is doing what only one need do */
+};
+
+/* `shared` is the feature's state for the process, and `local` its state for one thread. */
+struct feature {
+    void *(*shared_new)(const struct commands *commands);
+    void (*shared_free)(void *shared);
+    void *(*local_new)(void *shared, struct backend *backend);
+    void (*local_free)(void *local);
+
+    /* Whether it may ever store a key that the rule covers. If not, the key is plain. */
+    bool (*claims)(void *local, const struct rule *rule, struct slice key);
+
+    /* Chooses the path, without side effects; `run` takes any but PATH_PINNED. */
+    enum job_path (*plan)(void *local, struct job *job);
+    void (*run)(void *local, struct job *job);
+    /* Whether `job`, run now, would reach Redis right behind `leader`, which has the same one key. */
+    bool (*can_follow)(void *local, const struct job *leader, const struct job *job);
+    /* Sends the writes that it has gathered, so that something else can go behind them. */
+    void (*send_gathered)(void *local);
+
+    void (*pin)(void *local, struct pin *pin);
+    void (*unpin)(void *local, struct pin *pin);
+
+    /* For a transaction that only reads: `glance` appends commands to stand before the job's own and
+     * returns how many; `digest` takes their replies and the job's off `replies`, and appends the
+     * answer to `job->reply`. */
+    size_t (*glance)(void *local, struct job *job, struct buf *out);
+    enum job_end (*digest)(void *local, struct job *job, struct slice *replies);
+
+    void (*list)(struct backend *backend, struct listing *listing);
+    void (*count)(struct backend *backend, struct tally *tally);
+    /* If `name` is where it stores keys of `rule`, the position from which `list` gives them. */
+    bool (*position_of)(const struct rule *rule, struct slice name, uint64_t *position);
+
+    /* Why Redis must not be given this setting while the feature has rules, or NULL. */
+    const char *(*objection)(struct slice name, struct slice value);
+
+    /* The janitor calls `tend` again and again; it may wait, but only through `upkeep->rest`. */
+    void *(*keeper_new)(void *shared, struct upkeep *upkeep);
+    void (*tend)(void *keeper);
+    void (*keeper_free)(void *keeper);
+};

@@ -1,0 +1,110 @@
+#include "catalog/governor.h"
+
+#include "base/clock.h"
+#include "base/units.h"
+
+enum {
+    CHECK_MS = 25,
+    PURGE_MS = 2000,
+    /* Redis samples its resident size ten times a second, and this much can be added in between. */
+    RSS_LAG = 4 << 20,
+    RSS_SAMPLE_US = 150 * 1000,
+    SLEEP_US = 100 * 1000,
+};
+
+int64_t governor_limit(const struct governor *governor, const struct cluster_info *info, const struct node_info *node)
+{
+    if (governor->max_rss)
+        return governor->max_rss;
+    if (!node->system_memory)
+        return node->maxmemory ? MAX_OF(node->maxmemory * 3 / 2, node->maxmemory + (64 << 20)) : 0;
+    /* Nine tenths of the machine, with what is free shared among the primaries on it. */
+    int64_t free_bytes = node->system_memory / 10 * 9, neighbours = 0;
+    VEC_FOREACH (other, info->nodes) {
+        if (strcmp(other->node->address.host, node->node->address.host) == 0) {
+            free_bytes -= other->rss;
+            neighbours++;
+        }
+    }
+    return MAX_OF(node->rss + free_bytes / MAX_OF(neighbours, 1), 1);
+}
+
+static void show(struct governor *governor)
+{
+    if (governor->progress->show)
+        governor->progress->show(governor->progress);
+}
+
+static const struct node_info *find_crowded(const struct governor *governor)
+{
+    VEC_FOREACH (node, governor->info.nodes) {
+        int64_t limit = governor_limit(governor, &governor->info, node);
+        if (limit && node->rss + RSS_LAG > limit)
+            return node;
+    }
+    return NULL;
+}
+
+static bool is_forked(const struct governor *governor)
+{
+    VEC_FOREACH (node, governor->info.nodes)
+        if (node->forked)
+            return true;
+    return false;
+}
+
+/* Every page written to while a child lives is copied. */
+static bool outwait_forks(struct governor *governor, struct error *err)
+{
+    const char *activity = governor->progress->activity;
+    bool sound;
+    while ((sound = info_read(governor->backend, 0, &governor->info, err)) && is_forked(governor)) {
+        governor->progress->activity = "paused for a snapshot";
+        show(governor);
+        loop_sleep(governor->backend->loop, SLEEP_US);
+    }
+    governor->progress->activity = activity;
+    return sound;
+}
+
+static bool check(struct governor *governor, struct error *err)
+{
+    if (!outwait_forks(governor, err))
+        return false;
+    if (find_crowded(governor) || clock_ms() >= governor->next_purge_ms) {
+        info_purge(governor->backend);
+        governor->next_purge_ms = clock_ms() + PURGE_MS;
+    }
+    if (!find_crowded(governor))
+        return true;
+    loop_sleep(governor->backend->loop, RSS_SAMPLE_US);
+    if (!info_read(governor->backend, 0, &governor->info, err))
+        return false;
+    const struct node_info *node = find_crowded(governor);
+    return !node || FAIL(err, "stopped, because %s holds %s resident and the limit is %s. Nothing is lost, and the keys "
+                         "moved so far stay moved. Free memory or raise --max-rss, and run this again",
+                         address_text(&node->node->address).text, units_size(node->rss).text,
+                         units_size(governor_limit(governor, &governor->info, node)).text);
+}
+
+bool governor_breathe(struct governor *governor, int64_t moved, struct error *err)
+{
+    governor->progress->done += moved;
+    show(governor);
+    if (governor->rate) {
+        int64_t now = clock_us();
+        governor->free_at_us = MAX_OF(governor->free_at_us, now - SLEEP_US / 4) + moved * 1000000 / governor->rate;
+        if (governor->free_at_us > now)
+            loop_sleep(governor->backend->loop, governor->free_at_us - now);
+    }
+    if (clock_ms() < governor->next_check_ms)
+        return true;
+    bool sound = check(governor, err);
+    governor->next_check_ms = clock_ms() + CHECK_MS;
+    return sound;
+}
+
+void governor_deinit(struct governor *governor)
+{
+    info_deinit(&governor->info);
+}

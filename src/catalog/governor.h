@@ -1,0 +1,28 @@
+/* Keeps a tool that moves keys from harming the server: holds it to a rate, pauses it while a node
+ * has forked, and stops it before resident memory passes the limit. It waits. */
+#pragma once
+
+#include "backend/info.h"
+
+/* How far a job has come, for whoever shows it. */
+struct progress {
+    const char *activity; /* static text */
+    int64_t done, total;  /* keys; the total is an estimate */
+    void (*show)(struct progress *progress); /* optional; called often */
+};
+
+struct governor {
+    struct backend *backend;
+    int64_t rate;    /* keys a second, or 0 */
+    int64_t max_rss; /* bytes on each node, or 0 for what the server's machine allows */
+    struct progress *progress;
+
+    struct cluster_info info;
+    int64_t next_check_ms, next_purge_ms, free_at_us;
+};
+
+/* The limit in force for one of `info`'s nodes, or 0 if none can be told. */
+int64_t governor_limit(const struct governor *governor, const struct cluster_info *info, const struct node_info *node);
+/* Accounts for `moved` keys, and waits as long as is needed. */
+MUST_CHECK bool governor_breathe(struct governor *governor, int64_t moved, struct error *err);
+void governor_deinit(struct governor *governor);

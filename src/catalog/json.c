@@ -1,0 +1,159 @@
+/* The catalog's stored form. */
+#include <ctype.h>
+#include <stdio.h>
+
+#include <event2/http.h>
+#include <jansson.h>
+
+#include "catalog/catalog.h"
+
+static const char *const kind_names[RULE_KINDS] = {"pack"};
+static const char *const state_names[RULE_KINDS][RULE_STATES] = {
+    [RULE_PACK] = {"announced", "packing", "packed", "unpacking", "retired"},
+};
+
+const char *rule_kind_name(const struct rule *rule)
+{
+    return kind_names[rule->kind];
+}
+
+const char *rule_state_name(const struct rule *rule)
+{
+    return state_names[rule->kind][rule->state];
+}
+
+/* Patterns are bytes and JSON is Unicode, so what is not plain ASCII is percent-encoded. */
+static json_t *write_pattern(const struct pattern *pattern)
+{
+    struct slice text = pattern_text(pattern);
+    struct buf encoded = {0};
+    for (size_t i = 0; i < text.len; i++) {
+        unsigned char byte = (unsigned char)text.ptr[i];
+        buf_printf(&encoded, byte < ' ' || byte > '~' || byte == '%' ? "%%%02X" : "%c", byte);
+    }
+    json_t *json = json_string(buf_text(&encoded));
+    buf_deinit(&encoded);
+    return json;
+}
+
+static json_t *write_patterns(const struct pattern_list *list)
+{
+    json_t *array = json_array();
+    VEC_FOREACH (pattern, *list)
+        json_array_append_new(array, write_pattern(*pattern));
+    return array;
+}
+
+void catalog_write(const struct catalog *catalog, struct buf *json)
+{
+    json_t *rules = json_array(), *copies = json_array();
+    VEC_FOREACH (slot, catalog->copies)
+        json_array_append_new(copies, json_integer(*slot));
+    VEC_FOREACH (rule, catalog->rules)
+        json_array_append_new(rules, json_pack("{ss ss ss si so so so sI sI sI}",
+            "kind", rule_kind_name(rule), "id", rule->id, "state", rule_state_name(rule), "db", rule->db,
+            "pattern", write_pattern(rule->pattern), "excludes", write_patterns(&rule->excludes),
+            "leaving", write_patterns(&rule->leaving), "max_field", (json_int_t)rule->max_field,
+            "max_value", (json_int_t)rule->max_value, "max_entries", (json_int_t)rule->max_entries));
+    json_t *root = json_pack("{si ss sI so so}", "format", CATALOG_FORMAT, "generation", catalog->generation,
+                             "epoch", (json_int_t)catalog->epoch, "copies", copies, "rules", rules);
+    char *text = json_dumps(root, JSON_COMPACT);
+    buf_add(json, slice_of(text));
+    free(text);
+    json_decref(root);
+}
+
+static struct pattern *read_pattern(const json_t *json, struct error *err)
+{
+    size_t len = 0;
+    char *text = evhttp_uridecode(json_is_string(json) ? json_string_value(json) : "", 0, &len);
+    struct pattern *pattern = pattern_new((struct slice){text, len}, err);
+    free(text);
+    return pattern;
+}
+
+static bool read_patterns(const json_t *array, struct pattern_list *list, struct error *err)
+{
+    for (size_t i = 0; i < json_array_size(array); i++) {
+        struct pattern *pattern = read_pattern(json_array_get(array, i), err);
+        if (!pattern)
+            return false;
+        VEC_PUSH(*list, pattern);
+    }
+    return true;
+}
+
+static bool read_name(const char *text, char *into, size_t len)
+{
+    for (const char *at = text; *at; at++)
+        if (!isalnum((unsigned char)*at))
+            return false;
+    return (size_t)snprintf(into, len + 1, "%s", text) <= len;
+}
+
+static size_t index_of(const char *name, const char *const *names, size_t count)
+{
+    size_t index = 0;
+    while (index < count && strcmp(name, names[index]) != 0)
+        index++;
+    return index;
+}
+
+static bool read_rule(json_t *json, struct rule *rule, struct error *err)
+{
+    const char *kind = "", *id, *state;
+    json_t *pattern, *excludes, *leaving;
+    json_int_t field, value, entries;
+    json_error_t why;
+    json_unpack(json, "{ss}", "kind", &kind);
+    rule->kind = index_of(kind, kind_names, RULE_KINDS);
+    if (rule->kind == RULE_KINDS)
+        return FAIL(err, "it has a rule of the kind '%s', which needs a newer keyfold", quote(slice_of(kind)).text);
+    if (json_unpack_ex(json, &why, 0, "{ss ss si so so so sI sI sI}", "id", &id, "state", &state, "db", &rule->db,
+                       "pattern", &pattern, "excludes", &excludes, "leaving", &leaving,
+                       "max_field", &field, "max_value", &value, "max_entries", &entries))
+        return FAIL(err, "%s", quote(slice_of(why.text)).text);
+    rule->state = index_of(state, state_names[rule->kind], RULE_STATES);
+    rule->max_field = field;
+    rule->max_value = value;
+    rule->max_entries = entries;
+    if (rule->state == RULE_STATES || !read_name(id, rule->id, RULE_ID_LEN) || rule->db < 0 ||
+        field < 1 || field > UINT8_MAX || value < 1 || entries < 1)
+        return FAIL(err, "a rule has an impossible state, id, database or limit");
+    rule->pattern = read_pattern(pattern, err);
+    return rule->pattern && read_patterns(excludes, &rule->excludes, err) && read_patterns(leaving, &rule->leaving, err);
+}
+
+static bool read_catalog(json_t *root, struct catalog *catalog, struct error *err)
+{
+    const char *generation;
+    json_int_t epoch, format = json_integer_value(json_object_get(root, "format"));
+    json_t *copies, *rules;
+    if (format > CATALOG_FORMAT)
+        return FAIL(err, "it is in format %lld, and this keyfold reads up to format %d; upgrade keyfold", format, CATALOG_FORMAT);
+    if (format < 1 || json_unpack(root, "{ss sI so so}", "generation", &generation, "epoch", &epoch, "copies", &copies, "rules", &rules) ||
+        !read_name(generation, catalog->generation, GENERATION_LEN) || epoch < 0 || epoch > INT32_MAX || !json_is_array(rules))
+        return FAIL(err, "it is damaged, or is not keyfold's");
+    catalog->epoch = epoch;
+    for (size_t i = 0; i < json_array_size(copies); i++)
+        VEC_PUSH(catalog->copies, (int)(json_integer_value(json_array_get(copies, i)) & (SLOT_COUNT - 1)));
+    for (size_t i = 0; i < json_array_size(rules); i++) {
+        VEC_PUSH(catalog->rules, (struct rule){0});
+        if (!read_rule(json_array_get(rules, i), &catalog->rules.items[i], err))
+            return false;
+    }
+    return true;
+}
+
+struct catalog *catalog_parse(struct slice json, struct error *err)
+{
+    json_t *root = json_loadb(json.ptr, json.len, 0, NULL);
+    struct catalog *catalog = catalog_new();
+    bool read = read_catalog(root, catalog, err);
+    json_decref(root);
+    if (read)
+        return catalog;
+    error_set(err, "cannot use the catalog in Redis (kf:catalog:*): %s", err->text);
+    catalog_free(catalog);
+    return NULL;
+}

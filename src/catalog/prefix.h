@@ -1,0 +1,15 @@
+/* Making sure that no application has keys under keyfold's prefix, which the proxy would hide. */
+#pragma once
+
+#include "backend/backend.h"
+
+/* Whether a key has the shape of keyfold's own: kf:KIND:{tag}..., of a kind that it uses. */
+bool prefix_is_own(struct slice key);
+/* Scans every database, and stops after about `most_keys` on each node. Waits. */
+MUST_CHECK bool prefix_check_unused(struct backend *backend, int64_t most_keys, struct error *err);
+/* The databases that hold keys on some primary. The caller frees the list. Waits. */
+struct db_list {
+    int *items;
+    size_t count, room;
+};
+MUST_CHECK bool prefix_list_databases(struct backend *backend, struct db_list *dbs, struct error *err);

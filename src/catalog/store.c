@@ -1,0 +1,139 @@
+#include "catalog/store.h"
+
+#include "resp/write.h"
+
+extern const char lua_catalog_put[], lua_catalog_flush[];
+static struct script put_script, flush_script;
+
+__attribute__((constructor)) static void init_scripts(void)
+{
+    script_init(&put_script, "allow-oom", lua_catalog_put);
+    script_init(&flush_script, "allow-oom,allow-cross-slot-keys", lua_catalog_flush);
+}
+
+static bool has_copy_in(const struct catalog *catalog, int slot)
+{
+    VEC_FOREACH (copy, catalog->copies)
+        if (*copy == slot)
+            return true;
+    return false;
+}
+
+int store_copy_near(const struct catalog *catalog, const struct node *node)
+{
+    VEC_FOREACH (copy, catalog->copies)
+        if (node->backend->owners[*copy] == node)
+            return *copy;
+    return 0;
+}
+
+bool store_is_complete(const struct catalog *catalog, const struct backend *backend)
+{
+    VEC_FOREACH (primary, backend->primaries)
+        if ((*primary)->first_slot != SLOT_ANY && !has_copy_in(catalog, (*primary)->first_slot))
+            return false;
+    return true;
+}
+
+static void add_put(struct batch *batch, const struct catalog *catalog, int slot, bool erase)
+{
+    struct buf json = {0};
+    struct own_key key = catalog_key(slot);
+    catalog_write(catalog, &json);
+    struct buf *out = &batch_add_script(batch, slot, CALL_REPEATABLE, &put_script, 1, 3)->request;
+    resp_add_bulk(out, OWN_KEY_SLICE(key));
+    resp_add_bulk(out, buf_slice(&json));
+    resp_add_bulk_int(out, catalog->epoch);
+    resp_add_bulk_int(out, erase);
+    script_end(out, 1);
+    buf_deinit(&json);
+    if (erase) {
+        key = scripts_key(slot);
+        resp_add_command(&batch_add(batch, slot, CALL_REPEATABLE)->request, "UNLINK %b", OWN_KEY_SLICE(key));
+    }
+}
+
+void store_add_copies(struct batch *batch, const struct catalog *catalog)
+{
+    VEC_FOREACH (slot, catalog->copies)
+        add_put(batch, catalog, *slot, false);
+}
+
+void store_add_flush(struct batch *batch, const struct catalog *catalog, const struct slice *args, size_t count)
+{
+    VEC_FOREACH (primary, batch->backend->primaries) {
+        struct step *step = batch_add_node(batch, *primary, 0);
+        int slot = store_copy_near(catalog, *primary);
+        if (batch->backend->owners[slot] != *primary) {
+            resp_add_args(&step->request, args, count);
+            continue;
+        }
+        /* The keys go undeclared, so that a slot in migration cannot turn the script away. */
+        struct own_key copy = catalog_key(slot), scripts = scripts_key(slot);
+        step->call.script = &flush_script;
+        script_begin(&step->request, &flush_script, 0, 2 + count);
+        resp_add_bulk(&step->request, OWN_KEY_SLICE(copy));
+        resp_add_bulk(&step->request, OWN_KEY_SLICE(scripts));
+        for (size_t i = 0; i < count; i++)
+            resp_add_bulk(&step->request, args[i]);
+        script_end(&step->request, 2);
+    }
+}
+
+/* Deletes the copies that readers no longer look at, before they are forgotten: left behind, one
+ * could come into view again long after it was true. */
+static bool relocate_copies(struct batch *batch, struct catalog *next, struct error *err)
+{
+    struct backend *backend = batch->backend;
+    VEC_FOREACH (slot, next->copies)
+        if (*slot && backend_owner(backend, *slot)->first_slot != *slot)
+            add_put(batch, next, *slot, true);
+    next->copies.count = 0;
+    VEC_PUSH(next->copies, 0);
+    VEC_FOREACH (primary, backend->primaries)
+        if ((*primary)->first_slot > 0)
+            VEC_PUSH(next->copies, (*primary)->first_slot);
+    return batch_run_checked(batch, "write the catalog", err);
+}
+
+static bool claim_epoch(struct batch *batch, const struct catalog *next, struct error *err)
+{
+    batch_clear(batch);
+    add_put(batch, next, 0, false);
+    return batch_run_checked(batch, "write the catalog", err) &&
+           (resp_peek(batch_reply(batch, 0)).number == 1 ||
+            FAIL(err, "another keyfold changed the rules at the same moment; run this again"));
+}
+
+bool store_publish(struct backend *backend, struct catalog *next, struct error *err)
+{
+    if (!next->generation[0])
+        random_name(next->generation, GENERATION_LEN);
+    next->epoch++;
+    struct batch batch;
+    batch_init(&batch, backend, backend->control);
+    bool stored = backend_rediscover(backend, err) && relocate_copies(&batch, next, err) &&
+                  claim_epoch(&batch, next, err);
+    if (stored) {
+        batch_clear(&batch);
+        store_add_copies(&batch, next);
+        stored = batch_run_checked(&batch, "write the catalog", err);
+    }
+    batch_deinit(&batch);
+    return stored;
+}
+
+bool store_erase(struct backend *backend, const struct catalog *catalog, struct error *err)
+{
+    struct batch batch;
+    batch_init(&batch, backend, backend->control);
+    bool erased = true;
+    /* Slot 0 goes last: while it stands, running this again finds the rest. */
+    for (size_t i = catalog->copies.count; erased && i--;) {
+        batch_clear(&batch);
+        add_put(&batch, catalog, catalog->copies.items[i], true);
+        erased = batch_run_checked(&batch, "delete the catalog", err);
+    }
+    batch_deinit(&batch);
+    return erased;
+}

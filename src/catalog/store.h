@@ -1,0 +1,31 @@
+/* Writing the catalog. Every primary holds a copy, in its lowest slot, so that no node is a single
+ * point of failure. Writers race for the copy in slot 0; readers take the highest epoch. */
+#pragma once
+
+#include "backend/batch.h"
+#include "catalog/catalog.h"
+
+static inline struct own_key catalog_key(int slot)
+{
+    return own_key("catalog", slot);
+}
+
+/* The hash of the scripts that clients have loaded, by SHA-1, beside a copy of the catalog. */
+static inline struct own_key scripts_key(int slot)
+{
+    return own_key("scripts", slot);
+}
+
+/* A slot on `node` that holds a copy; failing that, slot 0. */
+int store_copy_near(const struct catalog *catalog, const struct node *node);
+/* Whether every primary holds a copy where readers look for it. */
+bool store_is_complete(const struct catalog *catalog, const struct backend *backend);
+/* Adds steps, in the control lane, that write all the copies as they are. */
+void store_add_copies(struct batch *batch, const struct catalog *catalog);
+/* Adds steps, in a lane of database 0, that run a flush command and keep the catalog. */
+void store_add_flush(struct batch *batch, const struct catalog *catalog, const struct slice *args, size_t count);
+
+/* Stores `next`, an edited clone of the current catalog, under the next epoch. Waits. */
+MUST_CHECK bool store_publish(struct backend *backend, struct catalog *next, struct error *err);
+/* Deletes a catalog that has no rules, and what stands beside it. Waits. */
+MUST_CHECK bool store_erase(struct backend *backend, const struct catalog *catalog, struct error *err);

@@ -1,0 +1,55 @@
+/* One thread's following of the catalog.
+ *
+ * The watch polls every copy, and is its backend's gatekeeper: a node carries traffic only after
+ * the catalog has been read with that node's anchor already in CLIENT LIST. The anchors' names end
+ * in "@generation.epoch" of the oldest catalog that the thread still acts on. So a tool that
+ * publishes an epoch and then finds it in every name knows that nobody acts on an older one. */
+#pragma once
+
+#include "catalog/store.h"
+
+struct watch {
+    struct backend *backend;
+    struct catalog *current;
+    struct error broken; /* not empty while the stored catalog cannot be used */
+    /* Optional. */
+    void (*on_change)(void *context);
+    void *context;
+
+    size_t outdated; /* older catalogs that are still held */
+    uint64_t continuity;
+    struct timer timer;
+    VEC(struct watch_query *) queries; /* by node index */
+    struct watch_round {
+        uint64_t number;
+        bool running, wanted;
+        size_t pending, answered, unanswered;
+        struct catalog *best; /* may be `current` */
+        struct error broken;
+    } round;
+    struct buf known; /* the stored text of `current` */
+    struct batch restore;
+};
+
+/* Reads the catalog, and waits for that. Needs watch_deinit() either way, after backend_shut_down(). */
+MUST_CHECK bool watch_init(struct watch *watch, struct backend *backend, struct error *err);
+void watch_deinit(struct watch *watch);
+/* Reads it again, and waits. */
+MUST_CHECK bool watch_refresh(struct watch *watch, struct error *err);
+/* Reads it again soon. */
+void watch_hurry(struct watch *watch);
+
+/* Keeps a catalog alive, and tools waiting, until it is released. */
+static inline struct catalog *watch_hold(struct catalog *catalog)
+{
+    catalog->holders++;
+    return catalog;
+}
+
+void watch_release(struct watch *watch, struct catalog *catalog);
+
+/* Publishes `next`, which it frees, and waits until every follower has it. The caller must hold
+ * no catalog. */
+MUST_CHECK bool watch_publish(struct watch *watch, struct catalog *next, struct error *err);
+/* Waits until every follower has the current catalog or a later one. */
+MUST_CHECK bool watch_await_followers(struct watch *watch, struct error *err);

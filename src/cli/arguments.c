@@ -1,0 +1,150 @@
+#include <getopt.h>
+#include <stdio.h>
+
+#include "base/units.h"
+#include "cli/cli.h"
+
+enum { OPTION_HELP = 'h', OPTION_CONFIG = 256, FIRST_FLAG, FIRST_SETTING = 512, NAME_ROOM = 32 };
+
+static const struct {
+    enum flag flag;
+    const char *name, *value, *meaning;
+} flags[] = {
+    {FLAG_EXCLUDE, "exclude", "PATTERN", "leave these keys native; may be repeated"},
+    {FLAG_ALLOW_DIRECT, "allow-direct", "GLOB", "accept direct clients by address, name or user; may be repeated"},
+    {FLAG_RATE, "rate", "KEYS_PER_S", "move no more keys a second than this"},
+    {FLAG_MAX_RSS, "max-rss", "SIZE", "resident memory that no node may pass; default 90% of its machine"},
+    {FLAG_DRY_RUN, "dry-run", NULL, "check and estimate, and change nothing"},
+    {FLAG_REPAIR, "repair", NULL, "mend what can be mended without guessing at data"},
+    {FLAG_JSON, "json", NULL, "print one JSON document"},
+};
+
+static const char *const value_names[] = {
+    [SETTING_TEXT] = "TEXT", [SETTING_URL] = "URL", [SETTING_ADDRESS] = "HOST:PORT", [SETTING_COUNT] = "N",
+    [SETTING_SIZE] = "SIZE", [SETTING_DURATION] = "TIME", [SETTING_SWITCH] = NULL,
+};
+
+/* A subcommand's options, for getopt_long() and for its help. */
+struct menu {
+    VEC(struct option) options;
+    char (*names)[NAME_ROOM]; /* the settings', with dashes */
+    struct buf help;
+};
+
+static void offer(struct menu *menu, const char *name, const char *value, const char *meaning, const char *fallback, int code)
+{
+    char left[2 * NAME_ROOM];
+    VEC_PUSH(menu->options, (struct option){name, value ? required_argument : no_argument, NULL, code});
+    snprintf(left, sizeof(left), "--%s %s", name, value ? value : "");
+    buf_printf(&menu->help, fallback ? "  %-26s %s (%s)\n" : "  %-26s %s\n", left, meaning, fallback);
+}
+
+static void fill_menu(struct menu *menu, const struct subcommand *subcommand)
+{
+    for (size_t i = 0; i < COUNT_OF(flags); i++)
+        if (subcommand->flags & flags[i].flag)
+            offer(menu, flags[i].name, flags[i].value, flags[i].meaning, NULL, FIRST_FLAG + (int)i);
+    menu->names = mem_new(settings_count * sizeof(*menu->names));
+    for (size_t i = 0; i < settings_count; i++) {
+        const struct setting *setting = &settings_table[i];
+        for (size_t at = 0; setting->name[at] && at + 1 < NAME_ROOM; at++)
+            menu->names[i][at] = (char)(setting->name[at] == '_' ? '-' : setting->name[at]);
+        if (!setting->serve_only || (subcommand->flags & FLAG_SERVE_SETTINGS))
+            offer(menu, menu->names[i], value_names[setting->type], setting->meaning, setting->fallback, FIRST_SETTING + (int)i);
+    }
+    offer(menu, "config", "FILE", "read settings from this INI file; flags override it", NULL, OPTION_CONFIG);
+    offer(menu, "help", NULL, "print this", NULL, OPTION_HELP);
+    VEC_PUSH(menu->options, (struct option){0});
+}
+
+static bool check_pattern(const char *text, struct error *err)
+{
+    struct pattern *pattern = pattern_new(slice_of(text), err);
+    bool valid = pattern;
+    pattern_free(pattern);
+    return valid;
+}
+
+static bool take_flag(struct arguments *arguments, enum flag flag, const char *value, struct error *err)
+{
+    arguments->given |= flag;
+    if (flag == FLAG_EXCLUDE || flag == FLAG_ALLOW_DIRECT)
+        bag_add(flag == FLAG_EXCLUDE ? &arguments->excludes : &arguments->allowed_direct, slice_of(value));
+    if (flag == FLAG_RATE)
+        return units_parse_count(slice_of(value), &arguments->rate, err) && (arguments->rate || FAIL(err, "it must be at least 1"));
+    if (flag == FLAG_MAX_RSS)
+        return units_parse_size(slice_of(value), &arguments->max_rss, err) && (arguments->max_rss || FAIL(err, "it must be more than 0"));
+    return flag != FLAG_EXCLUDE || check_pattern(value, err);
+}
+
+static bool take_setting(struct arguments *arguments, const struct setting *setting, const char *value, struct error *err)
+{
+    struct settings trial = {0};
+    bag_add(&arguments->source.overrides, slice_of(setting->name));
+    bag_add(&arguments->source.overrides, slice_of(value));
+    bool valid = settings_set(&trial, setting, slice_of(value), err) && (*value || FAIL(err, "it is empty"));
+    settings_deinit(&trial);
+    return valid;
+}
+
+static bool take_options(struct arguments *arguments, const struct menu *menu, int argc, char **argv, bool *help, struct error *err)
+{
+    opterr = 0;
+    for (int code, index = 0; (code = getopt_long(argc, argv, ":h", menu->options.items, &index)) != -1;) {
+        struct slice word = slice_of(argv[optind - 1]);
+        bool valid = true;
+        if (code == '?' || code == ':')
+            return FAIL(err, code == ':' ? "%s needs a value" : "unknown option %s", optopt > ' ' && optopt <= '~' && code == '?'
+                        ? (char[]){'-', (char)optopt, '\0'} : quote(slice_split(&word, '=')).text);
+        if (code >= FIRST_SETTING)
+            valid = take_setting(arguments, &settings_table[code - FIRST_SETTING], optarg ? optarg : "yes", err);
+        else if (code >= FIRST_FLAG)
+            valid = take_flag(arguments, flags[code - FIRST_FLAG].flag, optarg ? optarg : "", err);
+        else if (code == OPTION_CONFIG)
+            arguments->source.file = optarg;
+        *help |= code == OPTION_HELP;
+        if (!valid)
+            return FAIL(err, "--%s: %s", menu->options.items[index].name, err->text);
+    }
+    return true;
+}
+
+static bool take_operand(struct arguments *arguments, const struct subcommand *subcommand, int count, char **words, struct error *err)
+{
+    if (!subcommand->operand)
+        return count == 0 || FAIL(err, "it takes only options");
+    if (count != 1)
+        return FAIL(err, count ? "it takes one %s; put it in quotes, or the shell may expand it" : "it needs a %s", subcommand->operand);
+    arguments->operand = words[0];
+    return check_pattern(words[0], err);
+}
+
+int arguments_parse(struct arguments *arguments, const struct subcommand *subcommand, int argc, char **argv)
+{
+    struct menu menu = {0};
+    struct error err;
+    bool help = false;
+    int status = -1;
+    *arguments = (struct arguments){0};
+    fill_menu(&menu, subcommand);
+    if (!take_options(arguments, &menu, argc, argv, &help, &err) ||
+        (!help && !take_operand(arguments, subcommand, argc - optind, argv + optind, &err))) {
+        fprintf(stderr, "keyfold %s: %s\nSee `keyfold %s --help`.\n", subcommand->name, err.text, subcommand->name);
+        status = EXIT_USAGE;
+    } else if (help) {
+        printf("Usage: keyfold %s%s%s [OPTIONS]\n%s.\n\n%s\nExample:\n  %s\n", subcommand->name, subcommand->operand ? " " : "",
+               subcommand->operand ? subcommand->operand : "", subcommand->summary, buf_text(&menu.help), subcommand->example);
+        status = EXIT_SUCCESS;
+    }
+    VEC_FREE(menu.options);
+    free(menu.names);
+    buf_deinit(&menu.help);
+    return status;
+}
+
+void arguments_deinit(struct arguments *arguments)
+{
+    bag_deinit(&arguments->source.overrides);
+    bag_deinit(&arguments->excludes);
+    bag_deinit(&arguments->allowed_direct);
+}

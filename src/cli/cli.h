@@ -1,0 +1,61 @@
+/* What the subcommands share: their table entry, their arguments, and how they report. */
+#pragma once
+
+#include <jansson.h>
+
+#include "proxy/station.h"
+
+enum { EXIT_USAGE = 2 };
+
+/* Flags other than settings, as bits of `struct subcommand`'s `flags`. */
+enum flag {
+    FLAG_JSON = 1 << 0,
+    FLAG_EXCLUDE = 1 << 1,
+    FLAG_ALLOW_DIRECT = 1 << 2,
+    FLAG_RATE = 1 << 3,
+    FLAG_MAX_RSS = 1 << 4,
+    FLAG_DRY_RUN = 1 << 5,
+    FLAG_REPAIR = 1 << 6,
+    FLAG_SERVE_SETTINGS = 1 << 7,
+};
+
+struct arguments {
+    struct settings_source source;
+    const char *operand;
+    unsigned given; /* flags */
+    struct bag excludes, allowed_direct;
+    int64_t rate, max_rss;
+};
+
+/* A tool's connection to Redis. */
+struct tool {
+    struct settings settings;
+    struct uplink uplink;
+    struct station station;
+    bool json;
+    bool unhealthy; /* the exit status is 1 though the work was done */
+};
+
+struct subcommand {
+    const char *name;
+    const char *operand; /* "PATTERN", or NULL if it takes none */
+    const char *summary, *example;
+    unsigned flags;
+    /* One of the two: the first returns the exit status, and the second is given a connection. */
+    int (*run)(const struct arguments *arguments);
+    bool (*work)(struct tool *tool, const struct arguments *arguments, struct error *err);
+};
+
+extern const struct subcommand serve_subcommand, pack_subcommand, unpack_subcommand, verify_subcommand, status_subcommand;
+
+/* Returns -1 if the subcommand is to run, or else the exit status. Needs arguments_deinit() either way. */
+int arguments_parse(struct arguments *arguments, const struct subcommand *subcommand, int argc, char **argv);
+void arguments_deinit(struct arguments *arguments);
+
+/* Runs a subcommand's `work`, reports its failure if it fails, and returns the exit status. */
+int tool_run(const struct subcommand *subcommand, const struct arguments *arguments);
+void report_failure(const struct error *err, bool json);
+/* Prints the document and takes its reference. */
+void report_json(json_t *document);
+/* Users' bytes as a JSON string: as they are if UTF-8, and otherwise escaped as by quote(). */
+json_t *report_text(struct slice bytes);

@@ -1,0 +1,8 @@
+/* A progress bar on stderr, if that is a terminal. */
+#pragma once
+
+#include "catalog/governor.h"
+
+void progress_show(struct progress *progress);
+/* Clears its line, for other output. */
+void progress_clear(void);

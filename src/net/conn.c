@@ -1,0 +1,387 @@
+#include "net/conn.h"
+
+#include <errno.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include <event2/dns.h>
+#include <openssl/err.h>
+#include <openssl/x509v3.h>
+
+#include "base/clock.h"
+#include "base/mem.h"
+
+/* Transports return a count of bytes, or one of these. */
+enum { IO_END = 0, IO_WANTS_READ = -1, IO_WANTS_WRITE = -2, IO_FAILED = -3 };
+
+struct conn_transport {
+    ssize_t (*read)(struct conn *conn, char *into, size_t room);
+    ssize_t (*write)(struct conn *conn, struct slice bytes);
+};
+
+/* Outlives its connection if that closes during the look-up. */
+struct conn_dial {
+    struct conn *conn;
+    struct evdns_getaddrinfo_request *lookup;
+    struct evutil_addrinfo *found, *next;
+};
+
+static ssize_t plain_result(struct conn *conn, ssize_t result, ssize_t would_block)
+{
+    if (result >= 0)
+        return result;
+    if (errno == EAGAIN || errno == EINTR)
+        return would_block;
+    conn_close(conn, strerror(errno));
+    return IO_FAILED;
+}
+
+static ssize_t plain_read(struct conn *conn, char *into, size_t room)
+{
+    return plain_result(conn, recv(conn->fd, into, room, 0), IO_WANTS_READ);
+}
+
+static ssize_t plain_write(struct conn *conn, struct slice bytes)
+{
+    return plain_result(conn, send(conn->fd, bytes.ptr, bytes.len, MSG_NOSIGNAL), IO_WANTS_WRITE);
+}
+
+static ssize_t tls_result(struct conn *conn, int result)
+{
+    switch (SSL_get_error(conn->tls, result)) {
+    case SSL_ERROR_NONE:
+        return result;
+    case SSL_ERROR_ZERO_RETURN:
+        return IO_END;
+    case SSL_ERROR_WANT_READ:
+        return IO_WANTS_READ;
+    case SSL_ERROR_WANT_WRITE:
+        return IO_WANTS_WRITE;
+    case SSL_ERROR_SYSCALL:
+        ERR_clear_error();
+        conn_close(conn, errno ? strerror(errno) : "closed by the peer");
+        return IO_FAILED;
+    default:
+        conn_close(conn, tls_failure(conn->tls));
+        return IO_FAILED;
+    }
+}
+
+/* `room` exceeds the largest record, so OpenSSL is never left holding decrypted bytes. */
+static ssize_t tls_read(struct conn *conn, char *into, size_t room)
+{
+    bool shaking_hands = !SSL_is_init_finished(conn->tls);
+    ssize_t result = tls_result(conn, SSL_read(conn->tls, into, (int)MIN_OF(room, INT32_MAX)));
+    if (shaking_hands)
+        conn_output(conn); /* a write may be waiting for what was just read */
+    return result;
+}
+
+static ssize_t tls_write(struct conn *conn, struct slice bytes)
+{
+    return tls_result(conn, SSL_write(conn->tls, bytes.ptr, (int)MIN_OF(bytes.len, INT32_MAX)));
+}
+
+static const struct conn_transport plain_transport = {plain_read, plain_write};
+static const struct conn_transport tls_transport = {tls_read, tls_write};
+
+static struct slice buffer_bytes(const struct conn_buffer *buffer)
+{
+    return slice_from(buf_slice(&buffer->buf), buffer->start);
+}
+
+/* Moves what is left only when that is the smaller part, which keeps the cost linear. */
+static void buffer_spend(struct conn_buffer *buffer, size_t count)
+{
+    buffer->start += count;
+    if (buffer->start >= buffer->buf.len - buffer->start) {
+        buf_drop_front(&buffer->buf, buffer->start);
+        buffer->start = 0;
+    }
+}
+
+static void offer_buffered(struct conn *conn)
+{
+    buffer_spend(&conn->in, conn->handler->on_input(conn, buffer_bytes(&conn->in)));
+}
+
+static void on_readable(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
+{
+    struct conn *conn = context;
+    struct loop *loop = conn->loop;
+    loop->now_ms = clock_ms();
+    size_t held = conn->in.buf.len, room = MAX_OF(sizeof(loop->scratch), MIN_OF(held, 1 << 20));
+    char *into = held ? buf_reserve(&conn->in.buf, room) : loop->scratch;
+    ssize_t count = conn->transport->read(conn, into, room);
+    if (count > 0 && held) {
+        conn->in.buf.len += (size_t)count;
+        offer_buffered(conn);
+    } else if (count > 0) {
+        struct slice input = {into, (size_t)count};
+        buf_add(&conn->in.buf, slice_from(input, conn->handler->on_input(conn, input)));
+    } else if (count == IO_WANTS_WRITE) {
+        event_add(&conn->writable, NULL);
+    } else if (count == IO_END && conn->handler->on_end) {
+        conn->ended = true;
+        event_del(&conn->readable);
+        conn->handler->on_end(conn);
+    } else if (count == IO_END) {
+        conn_close(conn, "closed by the peer");
+    }
+}
+
+static void finish_closing(struct conn *conn)
+{
+    SSL_free(conn->tls);
+    buf_deinit(&conn->in.buf);
+    buf_deinit(&conn->out.buf);
+    conn->handler->on_closed(conn);
+}
+
+static void flush(struct task *task)
+{
+    struct conn *conn = CONTAINER_OF(task, struct conn, flush);
+    if (conn->closed) {
+        finish_closing(conn);
+        return;
+    }
+    while (conn_unsent(conn)) {
+        ssize_t count = conn->dial ? IO_WANTS_READ : conn->transport->write(conn, buffer_bytes(&conn->out));
+        if (count == IO_END)
+            conn_close(conn, "closed by the peer");
+        if (count == IO_WANTS_WRITE)
+            event_add(&conn->writable, NULL);
+        if (count <= 0)
+            return;
+        conn->written += (size_t)count;
+        buffer_spend(&conn->out, (size_t)count);
+    }
+    if (conn->closing)
+        conn_close(conn, "done");
+    else if (conn->handler->on_drained)
+        conn->handler->on_drained(conn);
+}
+
+static void on_writable(evutil_socket_t fd, short what, void *context)
+{
+    struct conn *conn = context;
+    conn_output(conn);
+    if (conn->tls && !SSL_is_init_finished(conn->tls))
+        on_readable(fd, what, conn);
+}
+
+static void resume(struct task *task)
+{
+    struct conn *conn = CONTAINER_OF(task, struct conn, resume);
+    if (!conn->closed)
+        offer_buffered(conn);
+}
+
+static void init(struct conn *conn, struct loop *loop, const struct conn_handler *handler,
+                 SSL_CTX *tls)
+{
+    *conn = (struct conn){
+        .loop = loop,
+        .handler = handler,
+        .transport = tls ? &tls_transport : &plain_transport,
+        .tls = tls ? SSL_new(tls) : NULL,
+        .fd = -1,
+        .flush.run = flush,
+        .resume.run = resume,
+    };
+    if (tls && !conn->tls)
+        conn_close(conn, tls_failure(NULL));
+}
+
+static void release_socket(struct conn *conn)
+{
+    if (conn->fd < 0)
+        return;
+    event_del(&conn->readable);
+    event_del(&conn->writable);
+    close(conn->fd);
+    conn->fd = -1;
+}
+
+static void adopt_socket(struct conn *conn, int fd, event_callback_fn when_writable)
+{
+    conn->fd = fd;
+    event_assign(&conn->readable, conn->loop->base, fd, EV_READ | EV_PERSIST, on_readable, conn);
+    event_assign(&conn->writable, conn->loop->base, fd, EV_WRITE, when_writable, conn);
+}
+
+static void start(struct conn *conn, int fd)
+{
+    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
+    setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &(int){300}, sizeof(int));
+    adopt_socket(conn, fd, on_writable);
+    if (conn->tls)
+        SSL_set_fd(conn->tls, fd);
+    event_add(&conn->readable, NULL);
+}
+
+void conn_accept(struct conn *conn, struct loop *loop, const struct conn_handler *handler, int fd,
+                 SSL_CTX *tls)
+{
+    init(conn, loop, handler, tls);
+    if (conn->closed) {
+        close(fd);
+        return;
+    }
+    if (conn->tls)
+        SSL_set_accept_state(conn->tls);
+    start(conn, fd);
+}
+
+static void end_dial(struct conn *conn)
+{
+    struct conn_dial *dial = conn->dial;
+    conn->dial = NULL;
+    if (dial->lookup) {
+        dial->conn = NULL;
+        evdns_getaddrinfo_cancel(dial->lookup);
+        return;
+    }
+    if (dial->found)
+        evutil_freeaddrinfo(dial->found);
+    free(dial);
+}
+
+static void try_next_address(struct conn *conn, int last_errno);
+
+static void on_connected(evutil_socket_t fd, UNUSED short what, void *context)
+{
+    struct conn *conn = context;
+    int code = 0;
+    getsockopt(fd, SOL_SOCKET, SO_ERROR, &code, &(socklen_t){sizeof(code)});
+    if (code) {
+        release_socket(conn);
+        try_next_address(conn, code);
+        return;
+    }
+    end_dial(conn);
+    start(conn, fd);
+    conn_output(conn);
+}
+
+static void try_next_address(struct conn *conn, int last_errno)
+{
+    while (conn->dial->next) {
+        const struct evutil_addrinfo *to = conn->dial->next;
+        conn->dial->next = to->ai_next;
+        int fd = socket(to->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+        if (fd >= 0 && (connect(fd, to->ai_addr, to->ai_addrlen) == 0 || errno == EINPROGRESS)) {
+            adopt_socket(conn, fd, on_connected);
+            event_add(&conn->writable, NULL);
+            return;
+        }
+        last_errno = errno;
+        if (fd >= 0)
+            close(fd);
+    }
+    conn_close(conn, strerror(last_errno));
+}
+
+static void on_resolved(int code, struct evutil_addrinfo *found, void *context)
+{
+    struct conn_dial *dial = context;
+    dial->lookup = NULL;
+    dial->found = dial->next = found;
+    if (!dial->conn) {
+        if (found)
+            evutil_freeaddrinfo(found);
+        free(dial);
+    } else if (code) {
+        conn_close(dial->conn, evutil_gai_strerror(code));
+    } else {
+        try_next_address(dial->conn, EHOSTUNREACH);
+    }
+}
+
+static void expect_name(SSL *session, const struct address *name)
+{
+    SSL_set_connect_state(session);
+    if (address_is_numeric(name)) {
+        X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(session), name->host);
+    } else {
+        SSL_set_hostflags(session, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
+        SSL_set1_host(session, name->host);
+        SSL_set_tlsext_host_name(session, name->host);
+    }
+}
+
+void conn_dial(struct conn *conn, struct loop *loop, const struct conn_handler *handler,
+               const struct address *address, SSL_CTX *tls, const struct address *tls_name)
+{
+    init(conn, loop, handler, tls);
+    if (conn->closed)
+        return;
+    if (conn->tls)
+        expect_name(conn->tls, tls_name);
+    conn->dial = mem_new(sizeof(*conn->dial));
+    conn->dial->conn = conn;
+
+    char port[8];
+    snprintf(port, sizeof(port), "%d", address->port);
+    struct evutil_addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_protocol = IPPROTO_TCP};
+    if (address_is_numeric(address)) {
+        struct evutil_addrinfo *found = NULL;
+        hints.ai_flags = EVUTIL_AI_NUMERICHOST;
+        int code = evutil_getaddrinfo(address->host, port, &hints, &found);
+        on_resolved(code, found, conn->dial);
+        return;
+    }
+    /* NULL means that the callback has already run. */
+    struct evdns_getaddrinfo_request *lookup =
+        evdns_getaddrinfo(loop_dns(loop), address->host, port, &hints, on_resolved, conn->dial);
+    if (lookup)
+        conn->dial->lookup = lookup;
+}
+
+void conn_resume(struct conn *conn)
+{
+    if (!conn->closed)
+        loop_defer(conn->loop, &conn->resume, TASK_EARLY);
+}
+
+void conn_pause(struct conn *conn, bool paused)
+{
+    if (conn->closed || conn->ended || conn->paused == paused)
+        return;
+    conn->paused = paused;
+    if (paused)
+        event_del(&conn->readable);
+    else
+        event_add(&conn->readable, NULL);
+}
+
+void conn_trim(struct conn *conn, size_t keep)
+{
+    if (conn->in.buf.len == 0)
+        buf_reset(&conn->in.buf, keep);
+    if (conn->out.buf.len == 0)
+        buf_reset(&conn->out.buf, keep);
+}
+
+void conn_close(struct conn *conn, const char *failure)
+{
+    if (conn->closed)
+        return;
+    conn_output(conn);
+    conn->closed = true;
+    conn->failure = failure;
+    if (conn->handler->on_closing)
+        conn->handler->on_closing(conn);
+    if (conn->dial)
+        end_dial(conn);
+    release_socket(conn);
+}
+
+void conn_close_when_sent(struct conn *conn)
+{
+    conn->closing = true;
+    conn_output(conn);
+}

@@ -1,0 +1,83 @@
+/* A buffered TCP connection, plain or TLS, embedded in its owner and tied to one loop.
+ *
+ * Output is gathered through the turn and written once at its end. Closing is immediate for the
+ * socket, but the owner hears of it only at the end of the turn, so pointers to a connection stay
+ * valid through any callback. */
+#pragma once
+
+#include "base/buf.h"
+#include "net/address.h"
+#include "net/loop.h"
+#include "net/tls.h"
+
+struct conn;
+
+struct conn_handler {
+    /* Returns how many bytes it used. The rest is offered again, with more or on conn_resume(). */
+    size_t (*on_input)(struct conn *conn, struct slice input);
+    /* Optional: the peer will send no more. Without it, the connection closes. */
+    void (*on_end)(struct conn *conn);
+    /* Optional: all output so far has been written. */
+    void (*on_drained)(struct conn *conn);
+    /* Optional: the socket is about to be closed, and its number reused. */
+    void (*on_closing)(struct conn *conn);
+    /* The last callback; the owner may free the connection in it. */
+    void (*on_closed)(struct conn *conn);
+};
+
+/* A queue of bytes; those before `start` are spent. */
+struct conn_buffer {
+    struct buf buf;
+    size_t start;
+};
+
+struct conn {
+    struct loop *loop;
+    const struct conn_handler *handler;
+    const struct conn_transport *transport;
+    struct conn_dial *dial; /* while connecting */
+    SSL *tls;
+    int fd;
+    struct event readable, writable;
+    struct conn_buffer in, out;
+    uint64_t written; /* bytes handed to the kernel so far */
+    struct task flush, resume;
+    bool closed, closing, ended, paused;
+    const char *failure; /* static text: why it closed */
+};
+
+/* Takes over `fd`. `tls` may be NULL. */
+void conn_accept(struct conn *conn, struct loop *loop, const struct conn_handler *handler, int fd,
+                 SSL_CTX *tls);
+/* Tries each address of the host in turn. With `tls`, the certificate must be for `tls_name`.
+ * Output may be added at once. Failure arrives as on_closed. */
+void conn_dial(struct conn *conn, struct loop *loop, const struct conn_handler *handler,
+               const struct address *address, SSL_CTX *tls, const struct address *tls_name);
+
+/* The buffer to append output to. */
+static inline struct buf *conn_output(struct conn *conn)
+{
+    if (!conn->flush.queued && !conn->closed)
+        loop_defer(conn->loop, &conn->flush, TASK_LATE);
+    return &conn->out.buf;
+}
+
+static inline size_t conn_unsent(const struct conn *conn)
+{
+    return conn->out.buf.len - conn->out.start;
+}
+
+static inline size_t conn_unread(const struct conn *conn)
+{
+    return conn->in.buf.len - conn->in.start;
+}
+
+/* Offers the unused input again, later in this turn. */
+void conn_resume(struct conn *conn);
+/* Stops or restarts reading from the socket. */
+void conn_pause(struct conn *conn, bool paused);
+/* Gives back the memory of buffers that are empty and larger than `keep`. */
+void conn_trim(struct conn *conn, size_t keep);
+/* Closes the socket now. `failure` is static text. */
+void conn_close(struct conn *conn, const char *failure);
+void conn_close_when_sent(struct conn *conn);

@@ -1,0 +1,114 @@
+#include "net/loop.h"
+
+#include <stdio.h>
+
+#include <event2/dns.h>
+
+#include "base/clock.h"
+#include "base/mem.h"
+#include "base/attributes.h"
+
+struct loop *loop_new(void)
+{
+    struct loop *loop = mem_new(sizeof(*loop));
+    loop->base = event_base_new();
+    if (!loop->base) {
+        perror("keyfold: cannot create an event loop");
+        exit(1);
+    }
+    loop->now_ms = clock_ms();
+    return loop;
+}
+
+void loop_free(struct loop *loop)
+{
+    /* Cancelled look-ups hold memory until their callbacks have run. */
+    event_base_loop(loop->base, EVLOOP_NONBLOCK);
+    loop_settle(loop);
+    if (loop->dns)
+        evdns_base_free(loop->dns, 0);
+    event_base_free(loop->base);
+    free(loop);
+}
+
+struct evdns_base *loop_dns(struct loop *loop)
+{
+    if (!loop->dns) {
+        loop->dns = evdns_base_new(loop->base, EVDNS_BASE_DISABLE_WHEN_INACTIVE);
+        if (loop->dns)
+            evdns_base_resolv_conf_parse(loop->dns, DNS_OPTIONS_ALL, "/etc/resolv.conf");
+    }
+    return loop->dns;
+}
+
+void loop_defer(struct loop *loop, struct task *task, enum task_phase phase)
+{
+    if (task->queued)
+        return;
+    task->queued = true;
+    task->next = NULL;
+    *(loop->first[phase] ? &loop->last[phase]->next : &loop->first[phase]) = task;
+    loop->last[phase] = task;
+}
+
+void loop_settle(struct loop *loop)
+{
+    for (;;) {
+        struct task **first = &loop->first[loop->first[TASK_EARLY] ? TASK_EARLY : TASK_LATE];
+        struct task *task = *first;
+        if (!task)
+            return;
+        *first = task->next;
+        task->queued = false;
+        task->run(task);
+    }
+}
+
+void loop_turn(struct loop *loop)
+{
+    if (!loop->first[TASK_EARLY] && !loop->first[TASK_LATE])
+        event_base_loop(loop->base, EVLOOP_ONCE);
+    loop_settle(loop);
+}
+
+static void ignore(UNUSED struct timer *timer)
+{
+}
+
+void loop_sleep(struct loop *loop, int64_t us)
+{
+    struct timer alarm;
+    timer_init(&alarm, loop, ignore);
+    timer_start(&alarm, (us + 999) / 1000);
+    while (timer_running(&alarm))
+        loop_turn(loop);
+}
+
+static void on_timer(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
+{
+    struct timer *timer = context;
+    timer->loop->now_ms = clock_ms();
+    timer->fire(timer);
+}
+
+void timer_init(struct timer *timer, struct loop *loop, void (*fire)(struct timer *timer))
+{
+    timer->loop = loop;
+    timer->fire = fire;
+    evtimer_assign(&timer->event, loop->base, on_timer, timer);
+}
+
+void timer_start(struct timer *timer, int64_t ms)
+{
+    evtimer_add(&timer->event, &((struct timeval){ms / 1000, ms % 1000 * 1000}));
+}
+
+void timer_stop(struct timer *timer)
+{
+    evtimer_del(&timer->event);
+}
+
+bool timer_running(const struct timer *timer)
+{
+    return evtimer_pending(&timer->event, NULL);
+}

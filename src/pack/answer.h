@@ -1,0 +1,45 @@
+/* The read-only string and key commands, answered from a packed key's entry. Wording errors is left
+ * to Redis: an answerer that does not like its arguments just declines. Pure: any thread. */
+#pragma once
+
+#include "base/buf.h"
+
+/* What was found of one key. */
+struct sighting {
+    bool packed;
+    struct slice value;
+    int64_t deadline, now; /* Unix milliseconds; no deadline is 0 */
+    size_t stored;         /* the length of its body */
+};
+
+struct question {
+    const struct slice *args;
+    size_t arg_count;
+    const struct sighting *keys; /* at least one is packed */
+    size_t key_count;
+    struct slice server_reply; /* see `needs` */
+    bool resp3;
+};
+
+struct answerer {
+    const char *name;
+    /* Appends the reply, or nothing if it declines. */
+    bool (*answer)(const struct question *question, struct buf *out);
+    enum {
+        NEEDS_NOTHING,
+        NEEDS_NATIVE,   /* Redis's reply with the packed keys absent */
+        NEEDS_STAND_IN, /* Redis's reply for some other string: it has accepted the arguments */
+        NEEDS_UNPACKING, /* it has no answer of its own */
+        NEEDS_VALUES,   /* it has accepted them, and the sightings hold native keys' values too */
+    } needs;
+};
+
+/* By command name; NULL if there is none. */
+const struct answerer *answer_find(struct slice name);
+
+/* Those in answer_bits.c and answer_lcs.c. */
+bool answer_getbit(const struct question *question, struct buf *out);
+bool answer_bitcount(const struct question *question, struct buf *out);
+bool answer_bitpos(const struct question *question, struct buf *out);
+bool answer_bitfield(const struct question *question, struct buf *out);
+bool answer_lcs(const struct question *question, struct buf *out);

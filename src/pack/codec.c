@@ -1,0 +1,184 @@
+#include "pack/codec.h"
+
+enum {
+    TAG_ESCAPE = 0x80,
+    TAG_HEX_LOWER = 0x81, /* + 1 for an odd number of digits */
+    TAG_HEX_UPPER = 0x83,
+    TAG_UUID_LOWER = 0x85,
+    TAG_UUID_UPPER = 0x86,
+    TAG_TIMED = 0x87,
+    TAG_NOTE = 0x88,
+    TAG_INT = 0x90, /* to 9F */
+    TAG_LAST = 0xBF,
+};
+enum { UUID_LEN = 36, UUID_BYTES = 16, SHORTEST_HEX = 4 };
+
+/* A hex digit's value, with flags for its kind. */
+enum { LOWER = 0x10, UPPER = 0x20, DIGIT = 0x40 };
+#define NUMERAL(n) ['0' + (n)] = DIGIT | (n)
+#define LETTER(n) ['a' + (n)] = DIGIT | LOWER | (10 + (n)), ['A' + (n)] = DIGIT | UPPER | (10 + (n))
+static const unsigned char nibbles[256] = {
+    NUMERAL(0), NUMERAL(1), NUMERAL(2), NUMERAL(3), NUMERAL(4), NUMERAL(5), NUMERAL(6), NUMERAL(7),
+    NUMERAL(8), NUMERAL(9), LETTER(0), LETTER(1), LETTER(2), LETTER(3), LETTER(4), LETTER(5),
+};
+
+static bool is_tag(char byte)
+{
+    return (unsigned char)byte >= TAG_ESCAPE && (unsigned char)byte <= TAG_LAST;
+}
+
+static bool dash_precedes(size_t byte)
+{
+    return byte == 4 || byte == 6 || byte == 8 || byte == 10;
+}
+
+/* Appends hex digits, or a UUID, behind their tag. Appends nothing if `text` is neither. */
+static bool encode_hex(struct slice text, struct buf *body)
+{
+    const unsigned char *digit = (const unsigned char *)text.ptr;
+    bool uuid = text.len == UUID_LEN && digit[8] == '-', odd = text.len % 2;
+    size_t bytes = uuid ? UUID_BYTES : (text.len + 1) / 2;
+    char *out = buf_reserve(body, 1 + bytes);
+    unsigned cases = 0;
+    for (size_t i = 0; i < bytes; i++) {
+        if (uuid && dash_precedes(i) && *digit++ != '-')
+            return false;
+        unsigned high = odd && i == 0 ? DIGIT : nibbles[*digit++], low = nibbles[*digit++];
+        if (!(high & low & DIGIT))
+            return false;
+        cases |= high | low;
+        out[1 + i] = (char)((high & 15) << 4 | (low & 15));
+    }
+    if ((cases & LOWER) && (cases & UPPER))
+        return false;
+    if (uuid)
+        out[0] = (char)(cases & UPPER ? TAG_UUID_UPPER : TAG_UUID_LOWER);
+    else
+        out[0] = (char)((cases & UPPER ? TAG_HEX_UPPER : TAG_HEX_LOWER) + odd);
+    body->len += 1 + bytes;
+    return true;
+}
+
+void codec_encode(struct slice value, bool alone, struct buf *body)
+{
+    int64_t number;
+    bool integer = slice_to_int(value, &number);
+    /* In a listpack an integer costs at most 6 bytes up to 32 bits, and 10 beyond. */
+    bool cheap_as_integer = integer && alone && (number <= INT32_MAX || value.len > 12);
+    if (!cheap_as_integer && integer && value.len > 8 && number >= 0 && number >> 36 == 0) {
+        buf_add_byte(body, TAG_INT | (int)(number >> 32));
+        for (int shift = 24; shift >= 0; shift -= 8)
+            buf_add_byte(body, (int)(number >> shift & 0xff));
+    } else if (cheap_as_integer || value.len < SHORTEST_HEX ||
+               value.len > codec_longest_value(CODEC_MAX_ENTRY) || !encode_hex(value, body)) {
+        if (value.len && is_tag(value.ptr[0]))
+            buf_add_byte(body, TAG_ESCAPE);
+        buf_add(body, value);
+    }
+}
+
+static uint64_t big_endian(struct slice bytes)
+{
+    uint64_t value = 0;
+    for (size_t i = 0; i < bytes.len; i++)
+        value = value << 8 | (unsigned char)bytes.ptr[i];
+    return value;
+}
+
+static bool decode_hex(unsigned tag, struct slice bytes, struct buf *value)
+{
+    bool uuid = tag >= TAG_UUID_LOWER, odd = tag == TAG_HEX_LOWER + 1 || tag == TAG_HEX_UPPER + 1;
+    bool upper = uuid ? tag == TAG_UUID_UPPER : tag >= TAG_HEX_UPPER;
+    const char *digits = upper ? "0123456789ABCDEF" : "0123456789abcdef";
+    if (uuid ? bytes.len != UUID_BYTES : bytes.len == 0)
+        return false;
+    char *start = buf_reserve(value, codec_longest_value(bytes.len)), *out = start;
+    for (size_t i = 0; i < bytes.len; i++) {
+        if (uuid && dash_precedes(i))
+            *out++ = '-';
+        if (i || !odd)
+            *out++ = digits[(unsigned char)bytes.ptr[i] >> 4];
+        *out++ = digits[bytes.ptr[i] & 15];
+    }
+    value->len += (size_t)(out - start);
+    return true;
+}
+
+bool codec_decode(struct slice body, struct buf *value)
+{
+    if (body.len == 0 || !is_tag(body.ptr[0])) {
+        buf_add(value, body);
+        return true;
+    }
+    unsigned tag = (unsigned char)body.ptr[0];
+    struct slice rest = slice_from(body, 1);
+    if (tag == TAG_ESCAPE)
+        buf_add(value, rest);
+    else if ((tag & 0xf0) == TAG_INT && rest.len == 4)
+        buf_add_int(value, (int64_t)((uint64_t)(tag & 15) << 32 | big_endian(rest)));
+    else
+        return tag <= TAG_UUID_UPPER && decode_hex(tag, rest, value);
+    return true;
+}
+
+bool codec_key_to_field(const struct pattern *pattern, struct slice key, size_t max_field, struct buf *field)
+{
+    struct slice captures[PATTERN_MAX_CAPTURES];
+    size_t start = field->len, count = pattern_capture_count(pattern);
+    if (key.len > PATTERN_MAX_LEN + 3 * max_field || !pattern_match(pattern, key, captures))
+        return false;
+    for (size_t i = 0; i + 1 < count; i++) {
+        size_t length_at = field->len;
+        buf_add_byte(field, 0);
+        codec_encode(captures[i], false, field);
+        field->ptr[length_at] = (char)(field->len - length_at - 1);
+    }
+    if (count)
+        codec_encode(captures[count - 1], count == 1, field);
+    /* The empty field is the bucket's header. */
+    if (field->len == start)
+        buf_add_byte(field, TAG_ESCAPE);
+    if (field->len - start <= max_field)
+        return true;
+    field->len = start;
+    return false;
+}
+
+bool codec_field_to_key(const struct pattern *pattern, struct slice field, struct buf *key)
+{
+    size_t count = pattern_capture_count(pattern), ends[PATTERN_MAX_CAPTURES], start = key->len;
+    bool sound = field.len && field.len <= CODEC_MAX_FIELD;
+    /* The captures are decoded where the key will stand, and the key behind them. */
+    for (size_t i = 0; i < count && sound; i++) {
+        bool last = i + 1 == count;
+        sound = last || (field.len && (unsigned char)field.ptr[0] < field.len);
+        struct slice body = last || !sound ? field : slice_head(slice_from(field, 1), (unsigned char)field.ptr[0]);
+        sound = sound && codec_decode(body, key);
+        field = slice_from(field, MIN_OF(field.len, body.len + 1));
+        ends[i] = key->len;
+    }
+    if (!sound) {
+        key->len = start;
+        return false;
+    }
+    size_t decoded = key->len - start;
+    buf_reserve(key, decoded + PATTERN_MAX_LEN);
+    struct slice captures[PATTERN_MAX_CAPTURES];
+    for (size_t i = 0, at = start; i < count; at = ends[i++])
+        captures[i] = (struct slice){key->ptr + at, ends[i] - at};
+    pattern_expand(pattern, captures, key);
+    key->len -= decoded;
+    memmove(key->ptr + start, key->ptr + start + decoded, key->len - start);
+    return true;
+}
+
+struct entry codec_open_entry(struct slice stored)
+{
+    unsigned tag = stored.len ? (unsigned char)stored.ptr[0] : 0;
+    if (tag == TAG_TIMED && stored.len >= CODEC_DEADLINE_BYTES)
+        return (struct entry){ENTRY_VALUE, slice_from(stored, CODEC_DEADLINE_BYTES),
+                              MAX_OF((int64_t)big_endian((struct slice){stored.ptr + 1, 6}), 1), false};
+    if (tag == TAG_NOTE && stored.len == CODEC_NOTE_BYTES)
+        return (struct entry){ENTRY_NOTE, SLICE(""), (int64_t)big_endian(slice_from(stored, 10)), stored.ptr[1] != 0};
+    return (struct entry){tag == TAG_TIMED || tag == TAG_NOTE ? ENTRY_DAMAGED : ENTRY_VALUE, stored, 0, false};
+}

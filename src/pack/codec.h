@@ -1,0 +1,60 @@
+/* How keys and values are stored in a bucket. docs/storage-format.md is the specification, and
+ * lua/include/decode.lua the other reader.
+ *
+ * A body stands for a string. Bytes 80 to BF never start UTF-8 text, so they serve as tags, and
+ * most strings are their own body; Redis then stores small integers as integers by itself.
+ *
+ *     80 bytes              itself, when it starts with a tag
+ *     81 | 82 nibbles       lower-case hex, with an even | odd number of digits
+ *     83 | 84 nibbles       upper-case hex
+ *     85 | 86 16 bytes      a lower- | upper-case UUID
+ *     9n 4 bytes            a decimal integer below 2^36, of which n is the top four bits
+ *
+ * An entry, the value of a field in a bucket, is one of
+ *
+ *     body                                         a packed key
+ *     87 deadline:6 body                           one with a TTL
+ *     88 moved:1 pins:4 token:4 deadline:6         a note about a key that is not packed
+ *
+ * A field is the bodies of the pattern's captures, each but the last behind a byte of length.
+ * Pure functions: any thread. */
+#pragma once
+
+#include "base/pattern.h"
+
+enum { CODEC_MAX_FIELD = 255, CODEC_MAX_ENTRY = 1024, CODEC_DEADLINE_BYTES = 7, CODEC_NOTE_BYTES = 16 };
+
+/* Appends the body of `value`. `alone` says that nothing will be stored in front of it. */
+void codec_encode(struct slice value, bool alone, struct buf *body);
+/* Appends the value. Fails on damage. */
+MUST_CHECK bool codec_decode(struct slice body, struct buf *value);
+/* The longest value whose body might have `len` bytes. */
+static inline size_t codec_longest_value(size_t len)
+{
+    return 2 * len + 4;
+}
+
+/* PFCOUNT cannot be answered from an entry, so these are better left native. */
+static inline bool codec_is_hyperloglog(struct slice value)
+{
+    return slice_starts(value, SLICE("HYLL"));
+}
+
+/* Appends the field of a key. Fails if it does not match, or would exceed `max_field`. */
+MUST_CHECK bool codec_key_to_field(const struct pattern *pattern, struct slice key, size_t max_field, struct buf *field);
+/* Appends the key. Fails on damage. */
+MUST_CHECK bool codec_field_to_key(const struct pattern *pattern, struct slice field, struct buf *key);
+
+struct entry {
+    enum { ENTRY_NONE, ENTRY_VALUE, ENTRY_NOTE, ENTRY_DAMAGED } kind;
+    struct slice body;
+    int64_t deadline; /* Unix milliseconds, or 0 */
+    bool moved;       /* of a note: the key was packed once */
+};
+
+struct entry codec_open_entry(struct slice stored);
+
+static inline bool entry_is_live(struct entry entry, int64_t now_ms)
+{
+    return entry.kind == ENTRY_VALUE && (!entry.deadline || entry.deadline >= now_ms);
+}

@@ -1,0 +1,15 @@
+/* Every other command that only reads. It never writes, so it works under MISCONF and at maxmemory.
+ *
+ * It looks in the buckets first. A packed key is answered from its entry (answer.h), or gets the
+ * error that Redis gives for a string. If none is packed, Redis runs the command, and a second look
+ * shows that no key moved meanwhile. */
+#pragma once
+
+#include "pack/state.h"
+
+void lookup_run(struct pack_local *local, struct job *job);
+void lookup_free(struct lookup *lookup);
+
+/* The same inside a transaction, where nothing can move. See struct feature. */
+size_t lookup_glance(void *local, struct job *job, struct buf *out);
+enum job_end lookup_digest(void *local, struct job *job, struct slice *replies);

@@ -1,0 +1,50 @@
+-- One repair by `verify`, made only if the fault is still there.
+--
+-- keys: the bucket; the due index; for 'native', the key
+-- args: the repair, and its argument
+--   header HEADER   give a bucket that has no valid header this one
+--   native FIELD    note that the key is native: mark the bucket, and drop an entry that it hides
+--   due             have the sweeper look at the bucket now
+--   compact         store the bucket anew, so that it is a listpack again if it can be
+-- result: 1 if the fault was there, else 0
+-- With a third argument, 'native' and 'due' only look.
+--#include pack/lua/include/bucket.lua
+--#include catalog/lua/include/due.lua
+local bucket, due, repair, acting = keys[1], keys[2], args[1], not args[3]
+local header = call('HGET', bucket, HEADER)
+
+if repair == 'header' then
+    if header and #header >= 2 and byte(header) <= MAX_DEPTH then
+        return 0
+    end
+    call('HSET', bucket, HEADER, args[2])
+    schedule(due, index_of(bucket), now())
+elseif repair == 'native' then
+    local entry = call('HGET', bucket, args[2])
+    local hidden = entry and byte(entry) ~= NOTE
+    if call('EXISTS', keys[3]) == 0 or (header and sub(header, 3) ~= CLEAN and not hidden) then
+        return 0
+    elseif acting then
+        call('HSET', bucket, HEADER, with_natives(header))
+        if hidden then
+            call('HDEL', bucket, args[2])
+        end
+    end
+elseif repair == 'due' then
+    local scheduled, late = tonumber(call('ZSCORE', due, index_of(bucket))) or math.huge, false
+    for _, entry in ipairs(call('HVALS', bucket)) do
+        late = late or (byte(entry) == TIMED and #entry >= TIMED_BYTES and select(2, open_entry(entry)) < scheduled)
+    end
+    if not late then
+        return 0
+    elseif acting then
+        schedule(due, index_of(bucket), now())
+    end
+else
+    local all = call('HGETALL', bucket)
+    call('DEL', bucket)
+    for i = 1, #all, 2 do
+        call('HSET', bucket, all[i], all[i + 1])
+    end
+end
+return 1

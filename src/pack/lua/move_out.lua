@@ -1,0 +1,29 @@
+-- Makes packed keys native. One that is native already keeps that value: it is the later.
+--
+-- keys: the keys, then their bucket
+-- args: their fields
+-- result: how many entries it removed
+--#include pack/lua/include/bucket.lua
+--#include pack/lua/include/decode.lua
+--#include backend/lua/include/clock.lua
+local bucket = keys[#keys]
+local found, removed = call('HMGET', bucket, HEADER, unpack(args)), {}
+for i, field in ipairs(args) do
+    local entry = found[i + 1]
+    if entry and byte(entry) ~= NOTE then
+        local body, deadline = open_entry(entry)
+        if #removed == 0 then
+            call('HSET', bucket, HEADER, with_natives(with_move(found[1])))
+        end
+        if deadline then
+            call('SET', keys[i], decode(body), 'NX', 'PXAT', decimal(deadline))
+        else
+            call('SET', keys[i], decode(body), 'NX')
+        end
+        removed[#removed + 1] = field
+    end
+end
+if #removed > 0 then
+    call('HDEL', bucket, unpack(removed))
+end
+return #removed

@@ -1,0 +1,29 @@
+-- Reads keys under pack rules at one moment, wherever each is.
+--
+-- keys: each key; then the bucket of each that has one
+-- args: the command that reads a native key (GET, EXISTS or TOUCH); then for each key the depth of
+--       its bucket, or '' if it has none, and its field
+-- result: two values a key: 0 and the command's reply; 1 and the body of a packed key; or 2 and the
+--         header of a bucket that has another depth
+--#include pack/lua/include/bucket.lua
+--#include backend/lua/include/clock.lua
+local count = (#args - 1) / 2
+local results, next_bucket = {}, count
+for i = 1, count do
+    local depth = tonumber(args[2 * i])
+    local kind, value = 0, redis.pcall(args[1], keys[i])
+    next_bucket = next_bucket + (depth and 1 or 0)
+    if depth and (not value or value == 0) then
+        local found = call('HMGET', keys[next_bucket], HEADER, args[2 * i + 1])
+        if not has_depth(found[1], depth) then
+            kind, value = 2, found[1]
+        elseif found[2] and byte(found[2]) ~= NOTE then
+            local body, deadline = open_entry(found[2])
+            if not deadline or deadline >= now() then
+                kind, value = 1, body
+            end
+        end
+    end
+    results[2 * i - 1], results[2 * i] = kind, value
+end
+return results

@@ -1,0 +1,37 @@
+-- Splits a bucket in two by the next bit of its fields' hashes.
+--
+-- keys: the bucket, its new sibling, the due index
+-- args: the depth that the bucket should have, the rule's id, and the mark for a slot's first bucket
+-- result: the bucket's header afterwards, whether or not it had that depth
+--#include pack/lua/include/bucket.lua
+--#include catalog/lua/include/due.lua
+local bucket, sibling, due = keys[1], keys[2], keys[3]
+local depth, rule = tonumber(args[1]), args[2]
+local header = call('HGET', bucket, HEADER)
+if not has_depth(header, depth) or depth >= MAX_DEPTH then
+    return header
+end
+header = string.char(depth + 1) .. sub(header or with_mark(nil, args[3]), 2)
+
+-- The hash is the first 24 bits of the SHA-1, and this is the hex digit that holds bit `depth`.
+local digit, weight = 6 - math.floor(depth / 4), 2 ^ (depth % 4)
+local all, moving, fields = call('HGETALL', bucket), {HEADER, header}, {}
+for i = 1, #all, 2 do
+    local field = all[i]
+    if field ~= HEADER and
+        tonumber(sub(redis.sha1hex(rule .. field), digit, digit), 16) % (2 * weight) >= weight then
+        moving[#moving + 1] = field
+        moving[#moving + 1] = all[i + 1]
+        fields[#fields + 1] = field
+    end
+end
+call('HSET', sibling, unpack(moving))
+call('HSET', bucket, HEADER, header)
+if #fields > 0 then
+    call('HDEL', bucket, unpack(fields))
+end
+local deadline = call('ZSCORE', due, index_of(bucket))
+if deadline then
+    schedule(due, index_of(sibling), deadline)
+end
+return header

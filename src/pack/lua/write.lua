@@ -1,0 +1,335 @@
+-- Runs writes on keys under pack rules, in order. Each acts on the key where it is: in its bucket,
+-- or through the real command if it is native or has to become so.
+--
+-- keys: each write's key; then the bucket of each that has one; then the due index of each that
+--       may need one
+-- args: 'A' if all or none must run, else '-', then the `expired` events to publish ('K', 'E') and
+--       the database; then for each write its spec (writer.c), field and payload
+-- result: one value a write. An array says that it did not run: {STALE | FULL | AGAIN, header}.
+--#include pack/lua/include/bucket.lua
+--#include pack/lua/include/decode.lua
+--#include catalog/lua/include/due.lua
+local PUT, SET, ADD, DELETE, EXPIRE, PIN, UNPIN, PLAIN_SET, PLAIN_DELETE = 1, 2, 3, 4, 5, 6, 7, 8, 9
+local STAYS_NATIVE, TIMED_NATIVE, BORN_CLEAN = 1, 2, 4
+local MARKER_MS = 24 * 3600 * 1000
+
+local count = (#args - 1) / 3
+local atomic, events, db = string.match(args[1], '^(.)(%u*)(%d+)$')
+atomic = atomic == 'A'
+-- One call settles, for the usual batch, that none of its keys is native.
+local none_native = count <= 1000 and redis.pcall('EXISTS', unpack(keys, 1, count)) == 0
+
+-- The write in hand,
+local key, bucket, due, field, payload
+local op, depth, room, mode, option, expiry, returns_old, limit, amount
+-- and the state of its key: `body` and `deadline` if packed; the rest if it has a note.
+local header, native, occupied, body, deadline, moved, pins, token
+
+local function has_mode(flag)
+    return bit.band(mode, flag) ~= 0
+end
+
+local function remove_entry()
+    call('HDEL', bucket, field)
+    occupied, body, deadline = false, nil, nil
+end
+
+local function read_entry(entry)
+    occupied, body, deadline, moved, pins = entry, nil, nil, 0, 0
+    if not entry then
+        return
+    elseif byte(entry) == NOTE then
+        moved, pins, token = select(2, struct.unpack(NOTE_FORMAT, entry))
+        return
+    end
+    body, deadline = open_entry(entry)
+    if native then
+        redis.log(redis.LOG_WARNING, 'keyfold: a direct client overwrote a key packed in ' .. bucket)
+        remove_entry()
+    elseif deadline and deadline < now() then
+        remove_entry()
+        if string.find(events, 'K') then
+            redis.pcall('PUBLISH', '__keyspace@' .. db .. '__:' .. key, 'expired')
+        end
+        if string.find(events, 'E') then
+            redis.pcall('PUBLISH', '__keyevent@' .. db .. '__:expired', key)
+        end
+    end
+end
+
+local function is_full()
+    return not occupied and header and call('HLEN', bucket) >= room
+end
+
+local function put_note(until_ms)
+    header = with_mark(header, PINNED)
+    call('HSET', bucket, HEADER, header, field,
+         struct.pack(NOTE_FORMAT, NOTE, moved, pins, pins > 0 and token or 0, until_ms))
+    schedule(due, index_of(bucket), until_ms)
+end
+
+-- Makes a packed key native. The note lets a SCAN that has passed the native keys still find it.
+local function unpack_key()
+    if deadline then
+        call('SET', key, decode(body), 'PXAT', decimal(deadline))
+    else
+        call('SET', key, decode(body))
+    end
+    header, moved, body, none_native = with_move(header), 1, nil, false
+    put_note(now() + MARKER_MS)
+end
+
+local function run_native(...)
+    if body then
+        unpack_key()
+    elseif with_natives(header) ~= header then
+        call('HSET', bucket, HEADER, with_natives(header))
+    end
+    none_native = false
+    return redis.pcall(...)
+end
+
+-- Stores an entry. Returns true, or nil if the key must be native, or the answer FULL.
+local function store(new_body, new_deadline)
+    if native or pins > 0 or (not body and has_mode(STAYS_NATIVE)) or
+        (new_deadline and has_mode(TIMED_NATIVE)) or
+        #new_body + (new_deadline and TIMED_BYTES or 0) > limit then
+        return nil
+    elseif is_full() then
+        return depth < MAX_DEPTH and {FULL, header} or nil
+    elseif not header then
+        call('HSET', bucket, HEADER, with_mark(nil, has_mode(BORN_CLEAN) and CLEAN or NATIVES))
+    end
+    call('HSET', bucket, field, make_entry(new_body, new_deadline))
+    if new_deadline and new_deadline ~= deadline then
+        schedule(due, index_of(bucket), new_deadline)
+    end
+    return true
+end
+
+-- Expiry is '-' none, 'K' keep, 'R' relative or 'A' absolute.
+local function new_deadline()
+    return expiry == 'R' and now() + amount or expiry == 'A' and amount or
+           expiry == 'K' and deadline or nil
+end
+
+-- What to answer for a packed key: its old value if that was asked for, else `done` as 1 or 0.
+local function answer(done)
+    if returns_old == 1 then
+        return body and decode(body) or false
+    end
+    return done and 1 or 0
+end
+
+local function set()
+    if not native and (option == 'N' and body or option == 'X' and not body) then
+        return answer(false)
+    end
+    local stored = store(payload, new_deadline())
+    if stored == true then
+        return answer(true)
+    elseif stored then
+        return stored
+    end
+    local command = {'SET', key, decode(payload)}
+    command[#command + 1] = option ~= '-' and option .. 'X' or nil
+    command[#command + 1] = returns_old == 1 and 'GET' or nil
+    command[#command + 1] = expiry == 'K' and 'KEEPTTL' or expiry ~= '-' and 'PXAT' or nil
+    command[#command + 1] = (expiry == 'R' or expiry == 'A') and decimal(new_deadline()) or nil
+    local result = run_native(unpack(command))
+    if returns_old == 1 or (result and result.err) then
+        return result
+    end
+    return result and 1 or 0
+end
+
+-- Lua's numbers are exact to 15 digits, so Redis itself does longer sums. Answers with a string.
+local function add()
+    local value = body and decode(body) or '0'
+    if not native and value ~= '0' and not string.find(value, '^%-?[1-9]%d*$') then
+        return {err = 'ERR value is not an integer or out of range'}
+    elseif not native and #value <= 15 and #payload <= 15 then
+        local sum = decimal(value + payload)
+        local stored = store(sum, deadline)
+        if stored then
+            return stored == true and sum or stored
+        end
+    end
+    local result = run_native('INCRBY', key, payload)
+    return type(result) == 'table' and result or call('GET', key)
+end
+
+local function delete()
+    local result = answer(body)
+    if native then
+        result = redis.pcall(returns_old == 1 and 'GETDEL' or option == 'U' and 'UNLINK' or 'DEL', key)
+    end
+    if occupied and pins == 0 and type(result) ~= 'table' then
+        remove_entry()
+    end
+    return result
+end
+
+local function expire_natively(at)
+    if returns_old == 1 and at then
+        return run_native('GETEX', key, 'PXAT', decimal(at))
+    elseif returns_old == 1 then
+        return run_native('GETEX', key, 'PERSIST')
+    elseif not at then
+        return run_native('PERSIST', key)
+    elseif option == '-' then
+        return run_native('PEXPIREAT', key, decimal(at))
+    end
+    local options = {N = 'NX', X = 'XX', G = 'GT', L = 'LT'}
+    return run_native('PEXPIREAT', key, decimal(at), options[option])
+end
+
+local function expire()
+    local at = new_deadline()
+    if native then
+        return expire_natively(at)
+    elseif not body or (not at and not deadline) or (option == 'N' and deadline) or
+        (option == 'X' and not deadline) or (option == 'G' and at <= (deadline or at)) or
+        (option == 'L' and deadline and at >= deadline) then
+        return answer(false)
+    end
+    local result = answer(true)
+    if at and at <= now() then
+        remove_entry()
+    elseif not store(body, at) then
+        return expire_natively(at)
+    end
+    return result
+end
+
+-- A note counts its pins. Its token tells a holder whether it is still the note that counted them,
+-- or another made after that one lapsed. The payload is the token held, or 0, and a fresh one.
+local function pin()
+    local held, fresh = struct.unpack('>I4I4', payload)
+    if depth < MAX_DEPTH and is_full() then
+        return {FULL, header}
+    elseif body then
+        unpack_key()
+    end
+    if pins == 0 then
+        pins, token = 1, fresh
+    elseif token ~= held then
+        pins = pins + 1
+    end
+    put_note(now() + amount)
+    return token
+end
+
+local function unpin()
+    if pins == 0 or token ~= struct.unpack('>I4', payload) then
+        -- The pin has been lost, to a flush or a failover, and the mark may have gone with it.
+        return native and run_native('EXISTS', key) or 0
+    end
+    pins = pins - 1
+    if pins > 0 then
+        put_note((select(5, struct.unpack(NOTE_FORMAT, occupied))))
+    elseif moved == 1 and native then
+        put_note(now() + MARKER_MS)
+    else
+        remove_entry()
+    end
+    return 1
+end
+
+local operations = {set, set, add, delete, expire, pin, unpin}
+
+local function run(spec)
+    op, depth, room, mode, option, expiry, returns_old, limit, amount =
+        struct.unpack('>BBBBc1c1BHi8', spec)
+    local found = call('HMGET', bucket, HEADER, field)
+    header = found[1]
+    if not has_depth(header, depth) then
+        return {STALE, header}
+    end
+    native = not none_native and redis.pcall('EXISTS', key)
+    if type(native) == 'table' then
+        -- An earlier write of this run deleted it, and its slot is on its way to another node.
+        return atomic and 0 or {AGAIN, header}
+    end
+    native = native == 1
+    read_entry(found[2])
+    return operations[op]()
+end
+
+-- The answers if any write would be turned away, so that none runs; else nil.
+local function rehearse()
+    local results, sizes, refused, next_bucket = {}, {}, {}, count
+    for i = 1, count do
+        op, depth, room = byte(args[3 * i - 1], 1, 3)
+        results[i] = {AGAIN, false}
+        if op < PLAIN_SET then
+            next_bucket = next_bucket + 1
+            bucket = keys[next_bucket]
+            local found = not refused[bucket] and call('HMGET', bucket, HEADER, args[3 * i])
+            if found and not has_depth(found[1], depth) then
+                results[i], refused[bucket] = {STALE, found[1]}, true
+            elseif found and op ~= DELETE and not found[2] and depth < MAX_DEPTH then
+                sizes[bucket] = (sizes[bucket] or math.max(call('HLEN', bucket), 1)) + 1
+                if sizes[bucket] > room then
+                    results[i], refused[bucket] = {FULL, found[1]}, true
+                end
+            end
+        end
+    end
+    return next(refused) and results
+end
+
+local results = atomic and rehearse()
+if results then
+    return results
+end
+results = {}
+
+local next_bucket, next_due, turned_away = count, count, nil
+for i = 1, count do
+    next_due = next_due + (byte(args[3 * i - 1]) < PLAIN_SET and 1 or 0)
+end
+
+for i = 1, count do
+    local spec = args[3 * i - 1]
+    local kind, expected_depth, most = byte(spec, 1, 3)
+    local result
+    key, field, payload = keys[i], args[3 * i], args[3 * i + 1]
+    if kind < PLAIN_SET then
+        next_bucket = next_bucket + 1
+        bucket = keys[next_bucket]
+    end
+
+    if turned_away and turned_away[key] then
+        result = {AGAIN, false}
+    elseif kind == PUT and none_native and events == '' then
+        -- A bare SET in a clean bucket, which has no notes: the old entry does not matter.
+        header = call('HGET', bucket, HEADER)
+        if header and #header == 2 and byte(header) == expected_depth then
+            result = 1
+            if call('HSET', bucket, field, payload) == 1 and call('HLEN', bucket) > most then
+                call('HDEL', bucket, field)
+                result = {FULL, header}
+            end
+        end
+    elseif kind == PLAIN_SET then
+        result = call('SET', key, payload) and 1
+    elseif kind == PLAIN_DELETE then
+        result = redis.pcall(sub(spec, 5, 5) == 'U' and 'UNLINK' or 'DEL', key) == 1 and 1 or 0
+    end
+    if kind > PUT and kind < PLAIN_SET then
+        next_due = next_due + 1
+        due = keys[next_due]
+    end
+    if not result then
+        result = run(spec)
+    end
+
+    -- Later writes of the same key must not overtake one that is to be tried again.
+    if type(result) == 'table' and result[1] then
+        turned_away = turned_away or {}
+        turned_away[key] = true
+    end
+    results[i] = result
+end
+return results

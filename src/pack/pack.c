@@ -1,0 +1,177 @@
+#include "pack/pack.h"
+
+#include <assert.h>
+
+#include "pack/answer.h"
+#include "pack/keeper.h"
+#include "pack/listing.h"
+#include "pack/lookup.h"
+#include "pack/reads.h"
+#include "pack/writes.h"
+
+enum { LAYOUT_UNUSED_MS = 10 * 60 * 1000 };
+
+static void *shared_new(const struct commands *commands)
+{
+    struct pack_shared *shared = mem_new(sizeof(*shared));
+    shared->verbs = mem_new(commands->all.count * sizeof(*shared->verbs));
+    VEC_FOREACH (command, commands->all) {
+        struct pack_verb *verb = &shared->verbs[(*command)->index];
+        struct slice name = slice_of((*command)->name);
+        verb->write = writes_find(name);
+        verb->answerer = answer_find(name);
+        verb->reads = slice_is(name, "get") ? READS_VALUE
+                      : slice_is(name, "mget") ? READS_VALUES
+                      : slice_is(name, "exists") || slice_is(name, "touch") ? READS_PRESENCE : READS_OTHERWISE;
+    }
+    for (int slot = 0; slot < SLOT_COUNT; slot++)
+        shared->alarms[slot] = INT64_MAX;
+    return shared;
+}
+
+static void shared_free(void *context)
+{
+    struct pack_shared *shared = context;
+    free(shared->verbs);
+    free(shared);
+}
+
+void pack_set_alarm(struct pack_shared *shared, int slot, int64_t at_ms)
+{
+    int64_t set = atomic_load_explicit(&shared->alarms[slot], memory_order_relaxed);
+    while (at_ms < set && !atomic_compare_exchange_weak(&shared->alarms[slot], &set, at_ms))
+        continue;
+}
+
+static void *local_new(void *shared, struct backend *backend)
+{
+    struct pack_local *local = mem_new(sizeof(*local));
+    local->shared = shared;
+    local->backend = backend;
+    local->writer = writer_new(local);
+    local->next_token = (uint32_t)random_u64() | 1;
+    return local;
+}
+
+static void local_free(void *context)
+{
+    struct pack_local *local = context;
+    writer_free(local->writer);
+    VEC_FOREACH (lookup, local->spare_lookups)
+        lookup_free(*lookup);
+    VEC_FOREACH (known, local->layouts)
+        layout_free(known->layout);
+    VEC_FREE(local->spare_lookups);
+    VEC_FREE(local->layouts);
+    buf_deinit(&local->scratch);
+    free(local);
+}
+
+struct layout *pack_layout(struct pack_local *local, const struct rule *rule)
+{
+    int64_t now = local->backend->loop->now_ms;
+    struct known_layout *unused = NULL;
+    VEC_FOREACH (known, local->layouts) {
+        if (memcmp(known->rule, rule->id, RULE_ID_LEN) == 0) {
+            known->used_ms = now;
+            return known->layout;
+        }
+        if (now - known->used_ms > LAYOUT_UNUSED_MS)
+            unused = known;
+    }
+    if (!unused) {
+        VEC_PUSH(local->layouts, (struct known_layout){0});
+        unused = &local->layouts.items[local->layouts.count - 1];
+    }
+    layout_free(unused->layout);
+    memcpy(unused->rule, rule->id, sizeof(unused->rule));
+    unused->used_ms = now;
+    unused->layout = layout_new();
+    return unused->layout;
+}
+
+struct bucket pack_locate(struct pack_local *local, const struct job_key *key)
+{
+    local->scratch.len = 0;
+    bool claimed = codec_key_to_field(key->rule->pattern, key->name, (size_t)key->rule->max_field, &local->scratch);
+    assert(claimed);
+    return layout_locate(pack_layout(local, key->rule), key->rule, key->slot, buf_slice(&local->scratch));
+}
+
+static bool claims(void *local, const struct rule *rule, struct slice key)
+{
+    /* A capture grows by at most its length byte and an escape. */
+    if (key.len + 2 * pattern_capture_count(rule->pattern) < (size_t)rule->max_field)
+        return true;
+    struct buf *field = &((struct pack_local *)local)->scratch;
+    field->len = 0;
+    return codec_key_to_field(rule->pattern, key, (size_t)rule->max_field, field);
+}
+
+static enum job_path plan(void *context, struct job *job)
+{
+    struct pack_local *local = context;
+    const struct pack_verb *verb = &local->shared->verbs[job->command->index];
+    enum job_path path = PATH_PINNED;
+    if (verb->reads != READS_OTHERWISE)
+        path = PATH_READ;
+    else if (verb->write && writes_plan(verb->write, job))
+        path = PATH_WRITE;
+    else if (job->command->flags & COMMAND_READONLY)
+        path = PATH_SLOW_READ;
+    *(struct pack_job *)&job->scratch = (struct pack_job){local, path};
+    return path;
+}
+
+static enum job_path path_of(const struct job *job)
+{
+    return ((const struct pack_job *)&job->scratch)->path;
+}
+
+static void run(void *local, struct job *job)
+{
+    if (path_of(job) == PATH_READ)
+        reads_run(local, job);
+    else if (path_of(job) == PATH_WRITE)
+        writes_run(local, job);
+    else
+        lookup_run(local, job);
+}
+
+static bool can_follow(void *local, const struct job *leader, const struct job *job)
+{
+    if (path_of(leader) != path_of(job))
+        return false;
+    if (path_of(job) == PATH_READ)
+        return reads_can_follow(local, leader, job);
+    return path_of(job) == PATH_WRITE && writes_can_follow(leader);
+}
+
+static void send_gathered(void *context)
+{
+    struct pack_local *local = context;
+    writer_send_gathered(local->writer);
+}
+
+const struct feature pack_feature = {
+    .shared_new = shared_new,
+    .shared_free = shared_free,
+    .local_new = local_new,
+    .local_free = local_free,
+    .claims = claims,
+    .plan = plan,
+    .run = run,
+    .can_follow = can_follow,
+    .send_gathered = send_gathered,
+    .pin = writes_pin,
+    .unpin = writes_unpin,
+    .glance = lookup_glance,
+    .digest = lookup_digest,
+    .list = listing_run,
+    .count = listing_count,
+    .position_of = listing_position_of,
+    .objection = conditions_objection,
+    .keeper_new = keeper_new,
+    .tend = keeper_tend,
+    .keeper_free = keeper_free,
+};

@@ -1,0 +1,52 @@
+/* What the parts of the pack feature share while serving. */
+#pragma once
+
+#include "catalog/feature.h"
+#include "pack/conditions.h"
+#include "pack/scripts.h"
+
+struct write_verb;
+struct answerer;
+
+/* One for the process. The janitor writes the atomics; workers read them, and lower the alarms. */
+struct pack_shared {
+    struct pack_verb {
+        const struct write_verb *write;
+        const struct answerer *answerer;
+        enum { READS_OTHERWISE, READS_VALUE, READS_VALUES, READS_PRESENCE } reads;
+    } *verbs; /* by command index */
+
+    _Atomic struct conditions conditions;
+    /* No primary's clock is ahead of clock_ms() by more than this, until the second. */
+    _Atomic int64_t clock_lead_ms, clock_good_until_ms;
+    /* When, by clock_ms(), each slot's due indexes next need a look. */
+    _Atomic int64_t alarms[SLOT_COUNT];
+};
+
+void pack_set_alarm(struct pack_shared *shared, int slot, int64_t at_ms);
+
+/* One for each thread that serves clients. */
+struct pack_local {
+    struct pack_shared *shared;
+    struct backend *backend;
+    VEC(struct known_layout {
+        char rule[RULE_ID_LEN + 1];
+        int64_t used_ms;
+        struct layout *layout;
+    }) layouts;
+    struct writer *writer;
+    uint32_t next_token; /* of pins: odd, so never 0 */
+    VEC(struct lookup *) spare_lookups;
+    struct buf scratch; /* for use within one call */
+};
+
+/* Lasts until the loop next turns. */
+struct layout *pack_layout(struct pack_local *local, const struct rule *rule);
+/* Leaves the key's field in `local->scratch`. */
+struct bucket pack_locate(struct pack_local *local, const struct job_key *key);
+
+/* The start of `job->scratch` for every job of this feature. */
+struct pack_job {
+    struct pack_local *local;
+    enum job_path path;
+};

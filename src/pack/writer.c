@@ -1,0 +1,390 @@
+#include "pack/writer.h"
+
+#include <assert.h>
+
+#include "base/clock.h"
+#include "resp/write.h"
+
+enum {
+    PARCEL_WRITES = 128,
+    PARCEL_BYTES = 64 * 1024,
+    SPARE_WRITES = 4096,
+    SPARE_PARCELS = 256,
+    KEPT_BYTES = 16 * 1024,
+    KEPT_PARTS = 128,
+};
+/* Bits of a spec's mode. */
+enum { STAYS_NATIVE = 1, TIMED_NATIVE = 2, BORN_CLEAN = 4 };
+
+/* One run of the script. */
+struct parcel {
+    struct call call;
+    struct writer *writer;
+    struct node *node;
+    VEC(struct write *) writes;
+    size_t bytes;
+    struct buf request;
+    bool open;
+};
+
+struct writer {
+    struct pack_local *local;
+    VEC(struct parcel *) open; /* at most one for a node and lane */
+    VEC(struct parcel *) spare_parcels;
+    VEC(struct write *) spare_writes;
+    struct task send;
+};
+
+static void write_free(struct write *write)
+{
+    VEC_FREE(write->parts);
+    buf_deinit(&write->bytes);
+    free(write);
+}
+
+static void parcel_free(struct parcel *parcel)
+{
+    VEC_FREE(parcel->writes);
+    buf_deinit(&parcel->request);
+    free(parcel);
+}
+
+static void finish(struct write *write, enum call_outcome outcome, struct slice results)
+{
+    struct writer *writer = write->writer;
+    write->done(write, outcome, results);
+    if (write->splits) {
+        batch_deinit(write->splits);
+        free(write->splits);
+    }
+    if (writer->spare_writes.count < SPARE_WRITES && write->parts.room <= KEPT_PARTS && write->bytes.room <= KEPT_BYTES)
+        VEC_PUSH(writer->spare_writes, write);
+    else
+        write_free(write);
+}
+
+static struct slice field_of(const struct write *write, const struct write_part *part)
+{
+    return (struct slice){buf_slice(&write->bytes).ptr + part->start, part->field_len};
+}
+
+/* Sending */
+
+static int mode_of(const struct write_part *part, struct conditions conditions)
+{
+    const struct rule *rule = part->key.rule;
+    bool packs = (rule->state == RULE_FILLING || rule->state == RULE_SETTLED) &&
+                 !pattern_list_matches(&rule->leaving, part->key.name);
+    return (packs ? 0 : STAYS_NATIVE) | (conditions.evicts_timed ? TIMED_NATIVE : 0) |
+           (rule->state == RULE_SETTLED ? BORN_CLEAN : 0);
+}
+
+static enum op_kind kind_of(const struct write_part *part, struct conditions conditions)
+{
+    const struct op *op = &part->op;
+    bool bare = op->kind == OP_SET && op->option == '-' && op->expiry == '-' && !op->returns_old;
+    return bare && !(mode_of(part, conditions) & STAYS_NATIVE) && part->bucket.depth < BUCKET_MAX_DEPTH &&
+                   part->payload_len <= conditions_entry_limit(conditions, part->key.rule)
+               ? OP_PUT : op->kind;
+}
+
+/* kind depth room mode option expiry returns_old limit:2 amount:8, then the field and payload */
+static void add_args(struct buf *out, const struct write *write, const struct write_part *part,
+                     struct conditions conditions)
+{
+    const struct rule *rule = part->key.rule;
+    size_t limit = rule ? conditions_entry_limit(conditions, rule) : 0;
+    char spec[17] = {
+        (char)kind_of(part, conditions), (char)part->bucket.depth,
+        (char)(rule ? conditions_room(conditions, rule) : 0), (char)(rule ? mode_of(part, conditions) : 0),
+        part->op.option, part->op.expiry, (char)part->op.returns_old, (char)(limit >> 8), (char)limit,
+    };
+    for (int i = 0; i < 8; i++)
+        spec[9 + i] = (char)((uint64_t)part->op.amount >> (56 - 8 * i));
+    struct slice field = field_of(write, part);
+    resp_add_bulk(out, (struct slice){spec, sizeof(spec)});
+    resp_add_bulk(out, field);
+    resp_add_bulk(out, (struct slice){field.ptr + field.len, part->payload_len});
+}
+
+#define FOR_EACH_PART(write, part, parcel) \
+    VEC_FOREACH (write, (parcel)->writes) VEC_FOREACH (part, (*write)->parts)
+
+static void write_request(struct parcel *parcel, struct conditions conditions)
+{
+    size_t parts = 0, keys = 0;
+    FOR_EACH_PART (write, part, parcel) {
+        parts++;
+        keys += !part->key.rule ? 1 : kind_of(part, conditions) == OP_PUT ? 2 : 3;
+    }
+    struct buf *out = &parcel->request, *head = &parcel->writer->local->scratch;
+    script_begin(out, parcel->call.script, keys, 1 + 3 * parts);
+    FOR_EACH_PART (write, part, parcel)
+        resp_add_bulk(out, part->key.name);
+    FOR_EACH_PART (write, part, parcel)
+        if (part->key.rule)
+            bucket_add_key(out, part->key.rule, part->bucket);
+    FOR_EACH_PART (write, part, parcel)
+        if (part->key.rule && kind_of(part, conditions) != OP_PUT)
+            bucket_add_due_key(out, part->key.rule, part->key.slot);
+
+    buf_set(head, parts > parcel->writes.count ? SLICE("A") : SLICE("-"));
+    buf_add(head, conditions.keyspace_events ? SLICE("K") : SLICE(""));
+    buf_add(head, conditions.keyevent_events ? SLICE("E") : SLICE(""));
+    buf_add_int(head, parcel->call.lane->db);
+    resp_add_bulk(out, buf_slice(head));
+    FOR_EACH_PART (write, part, parcel)
+        add_args(out, *write, part, conditions);
+    script_end(out, keys);
+}
+
+static void send_parcel(struct parcel *parcel)
+{
+    struct pack_local *local = parcel->writer->local;
+    parcel->open = false;
+    write_request(parcel, local->shared->conditions);
+    parcel->call.request = buf_slice(&parcel->request);
+    backend_send(local->backend, &parcel->call);
+}
+
+static void send_open(struct writer *writer, size_t index)
+{
+    struct parcel *parcel = writer->open.items[index];
+    writer->open.items[index] = writer->open.items[--writer->open.count];
+    send_parcel(parcel);
+}
+
+void writer_send_gathered(struct writer *writer)
+{
+    while (writer->open.count)
+        send_open(writer, 0);
+}
+
+static void on_turn_end(struct task *task)
+{
+    writer_send_gathered(CONTAINER_OF(task, struct writer, send));
+}
+
+/* Results */
+
+static void on_splits(struct batch *batch)
+{
+    struct write *write = batch->owner;
+    struct slice error = batch_first_error(batch);
+    if (error.len) {
+        finish(write, batch->stale ? CALL_STALE : CALL_REPLIED, error);
+        return;
+    }
+    for (size_t i = 0; i < batch->count; i++) {
+        const struct write_part *part = &write->parts.items[batch_step(batch, i)->tag];
+        layout_learn(pack_layout(write->writer->local, part->key.rule), part->bucket,
+                     header_open(resp_peek(batch_reply(batch, i))));
+    }
+    write_submit(write);
+}
+
+static void split(struct write *write, const struct write_part *part)
+{
+    if (!write->splits) {
+        write->splits = mem_new(sizeof(*write->splits));
+        batch_init(write->splits, write->writer->local->backend, write->lane);
+        write->splits->serial = write->serial;
+        write->splits->owner = write;
+    }
+    scripts_add_split(write->splits, part->key.rule, part->bucket, 0)->tag = (size_t)(part - write->parts.items);
+}
+
+static void try_again(struct write *write, struct slice refusals)
+{
+    bool chained = write->chained && *write->chained;
+    if (write->splits)
+        batch_clear(write->splits);
+    VEC_FOREACH (part, write->parts) {
+        struct slice refusal = resp_take(&refusals);
+        resp_next(&refusal);
+        int64_t cause = resp_next(&refusal).number;
+        if (cause == REFUSAL_STALE && part->key.rule)
+            layout_learn(pack_layout(write->writer->local, part->key.rule), part->bucket, header_open(resp_next(&refusal)));
+        else if (cause == REFUSAL_FULL && part->key.rule && !chained)
+            split(write, part);
+    }
+    if (chained)
+        finish(write, CALL_BOUNCED, SLICE("-ERR keyfold: the write was overtaken; send it again\r\n"));
+    else if (++write->tries > BUCKET_MOST_GUESSES)
+        finish(write, CALL_REPLIED, SLICE("-" BUCKET_DAMAGED "\r\n"));
+    else if (write->splits && write->splits->count)
+        batch_start(write->splits, on_splits);
+    else
+        write_submit(write);
+}
+
+static void set_alarm(struct pack_local *local, const struct write_part *part)
+{
+    int64_t wait_ms = part->op.amount - (part->op.expiry == 'A' ? clock_wall_ms() : 0);
+    pack_set_alarm(local->shared, part->key.slot, local->backend->loop->now_ms + MAX_OF(wait_ms, 0) + 1);
+}
+
+static void take_results(struct write *write, struct slice *rest)
+{
+    struct slice results = *rest;
+    VEC_FOREACH (part, write->parts) {
+        resp_take(rest);
+        if (part->op.expiry == 'R' || part->op.expiry == 'A')
+            set_alarm(write->writer->local, part);
+    }
+    results.len -= rest->len;
+    if (results.len == 0)
+        finish(write, CALL_FAILED, SLICE("-ERR keyfold: Redis's reply is too short\r\n"));
+    else if (results.ptr[0] == '*')
+        try_again(write, results);
+    else
+        finish(write, CALL_REPLIED, results);
+}
+
+static void take_error(struct write *write, enum call_outcome outcome, struct slice error)
+{
+    if (!write->frees || write->at_maxmemory || !resp_is_error_code(error, "OOM")) {
+        finish(write, outcome, error);
+    } else if (write->chained && *write->chained) {
+        finish(write, CALL_BOUNCED, error);
+    } else {
+        write->at_maxmemory = true;
+        write_submit(write);
+    }
+}
+
+static void on_parcel(struct call *call, enum call_outcome outcome, struct slice reply)
+{
+    struct parcel *parcel = CONTAINER_OF(call, struct parcel, call);
+    struct writer *writer = parcel->writer;
+    bool failed = resp_is_error(reply);
+    if (!failed)
+        resp_next(&reply);
+    /* The backend has already tried for as long as is allowed. */
+    if (outcome == CALL_BOUNCED)
+        outcome = CALL_REPLIED;
+    VEC_FOREACH (write, parcel->writes) {
+        (*write)->parcel = NULL;
+        if (failed)
+            take_error(*write, outcome, reply);
+        else
+            take_results(*write, &reply);
+    }
+    parcel->writes.count = 0;
+    buf_reset(&parcel->request, 2 * (size_t)PARCEL_BYTES);
+    if (writer->spare_parcels.count < SPARE_PARCELS)
+        VEC_PUSH(writer->spare_parcels, parcel);
+    else
+        parcel_free(parcel);
+}
+
+/* Gathering */
+
+static struct parcel *parcel_new(struct writer *writer, const struct write *write, struct node *node)
+{
+    struct parcel *parcel = writer->spare_parcels.count ? writer->spare_parcels.items[--writer->spare_parcels.count]
+                                                        : mem_new(sizeof(*parcel));
+    parcel->writer = writer;
+    parcel->node = node;
+    parcel->bytes = 0;
+    parcel->open = true;
+    parcel->call = (struct call){
+        .lane = write->lane,
+        .slot = write->parts.items[0].key.slot,
+        .serial = write->serial,
+        .script = write->at_maxmemory ? &pack_scripts.write_freeing : &pack_scripts.write,
+        .done = on_parcel,
+    };
+    return parcel;
+}
+
+/* The index of the open parcel that the write is to join. Any that it may not join is sent first. */
+static size_t find_parcel(struct writer *writer, const struct write *write, bool alone)
+{
+    struct backend *backend = writer->local->backend;
+    int slot = write->parts.items[0].key.slot;
+    struct node *node = backend_owner(backend, slot);
+    for (size_t i = 0; i < writer->open.count; i++) {
+        const struct parcel *parcel = writer->open.items[i];
+        if (parcel->node != node || parcel->call.lane != write->lane)
+            continue;
+        if (!alone && parcel->call.serial == write->serial && backend_joins(backend, slot, parcel->call.slot))
+            return i;
+        send_open(writer, i);
+        break;
+    }
+    VEC_PUSH(writer->open, parcel_new(writer, write, node));
+    loop_defer(backend->loop, &writer->send, TASK_EARLY);
+    return writer->open.count - 1;
+}
+
+void write_submit(struct write *write)
+{
+    struct writer *writer = write->writer;
+    VEC_FOREACH (part, write->parts)
+        if (part->key.rule)
+            part->bucket = layout_locate(pack_layout(writer->local, part->key.rule), part->key.rule,
+                                         part->key.slot, field_of(write, part));
+    bool alone = write->parts.count > 1 || write->at_maxmemory;
+    size_t index = find_parcel(writer, write, alone);
+    struct parcel *parcel = write->parcel = writer->open.items[index];
+    VEC_PUSH(parcel->writes, write);
+    parcel->bytes += write->bytes.len;
+    if (alone || parcel->writes.count >= PARCEL_WRITES || parcel->bytes >= PARCEL_BYTES)
+        send_open(writer, index);
+}
+
+bool write_is_gathered(const struct write *write)
+{
+    const struct parcel *parcel = write->parcel;
+    return parcel && parcel->open && parcel->node == backend_owner(write->writer->local->backend, parcel->call.slot);
+}
+
+struct write *write_new(struct writer *writer)
+{
+    struct write *write = writer->spare_writes.count ? writer->spare_writes.items[--writer->spare_writes.count]
+                                                     : mem_new(sizeof(*write));
+    *write = (struct write){.writer = writer, .parts = write->parts, .bytes = write->bytes};
+    write->parts.count = 0;
+    write->bytes.len = 0;
+    return write;
+}
+
+void write_add(struct write *write, struct op op, const struct job_key *key, struct slice payload)
+{
+    struct write_part part = {.op = op, .key = *key, .start = write->bytes.len};
+    const struct rule *rule = key->rule;
+    if (rule) {
+        bool claimed = codec_key_to_field(rule->pattern, key->name, (size_t)rule->max_field, &write->bytes);
+        assert(claimed);
+    } else {
+        part.op.kind = op.kind == OP_SET ? OP_PLAIN_SET : OP_PLAIN_DELETE;
+    }
+    part.field_len = write->bytes.len - part.start;
+    if (part.op.kind == OP_SET)
+        codec_encode(payload, op.expiry == '-', &write->bytes);
+    else
+        buf_add(&write->bytes, payload);
+    part.payload_len = write->bytes.len - part.start - part.field_len;
+    VEC_PUSH(write->parts, part);
+}
+
+struct writer *writer_new(struct pack_local *local)
+{
+    struct writer *writer = mem_new(sizeof(*writer));
+    writer->local = local;
+    writer->send.run = on_turn_end;
+    return writer;
+}
+
+void writer_free(struct writer *writer)
+{
+    VEC_FOREACH (write, writer->spare_writes)
+        write_free(*write);
+    VEC_FOREACH (parcel, writer->spare_parcels)
+        parcel_free(*parcel);
+    VEC_FREE(writer->spare_writes);
+    VEC_FREE(writer->spare_parcels);
+    VEC_FREE(writer->open);
+    free(writer);
+}

@@ -1,0 +1,15 @@
+/* The commands that write a packed key in place, and pins. A command with anything unusual about its
+ * arguments is left to Redis, which then words the error. */
+#pragma once
+
+#include "pack/writer.h"
+
+/* By command name; NULL if it has no fast path. */
+const struct write_verb *writes_find(struct slice name);
+/* Reads the arguments into the job's scratch space. False: it must take the pinned path. */
+bool writes_plan(const struct write_verb *verb, struct job *job);
+void writes_run(struct pack_local *local, struct job *job);
+bool writes_can_follow(const struct job *leader);
+
+void writes_pin(void *local, struct pin *pin);
+void writes_unpin(void *local, struct pin *pin);

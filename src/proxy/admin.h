@@ -1,0 +1,21 @@
+/* Commands about the servers rather than about keys. */
+#pragma once
+
+#include "proxy/request.h"
+
+/* Sends the command to every primary, and merges the replies as COMMAND advises. */
+void admin_fanout(struct request *request);
+/* The same on connections of its own, since a running script holds up the shared ones. */
+void admin_interrupt(struct request *request);
+void admin_info(struct request *request);
+void admin_config_set(struct request *request);
+/* Why a CONFIG SET must not be run, or NULL. */
+const char *admin_objection(const struct request *request);
+void admin_shard_channels(struct request *request);
+/* WAIT and WAITAOF. */
+void admin_wait(struct request *request);
+
+/* Fills the request's batch with the command, for every primary, in the client's lane. */
+struct batch *admin_to_primaries(struct request *request, unsigned flags);
+/* The reply that stands for all of a batch's: an error if there is one, or else the first. */
+struct slice admin_verdict(const struct batch *batch);

@@ -1,0 +1,230 @@
+#include "proxy/client.h"
+
+#include <utlist.h>
+
+#include "base/log.h"
+#include "proxy/access.h"
+#include "proxy/order.h"
+#include "proxy/pubsub.h"
+#include "proxy/request.h"
+#include "proxy/transaction.h"
+#include "resp/write.h"
+
+enum {
+    /* A client may have this many requests unanswered: more while their replies are small. */
+    FIRST_WINDOW = 32,
+    WIDEST_WINDOW = 256,
+    WINDOW_BYTES = 8 << 20,
+    /* With this much unsent, no more of its requests are started. */
+    OUTPUT_STALL = 1 << 20,
+    /* With this much unread while Redis is the slower party, its socket is left alone. */
+    INPUT_PAUSE = 1 << 20,
+    BUSY_BUFFER = 4 << 20,
+};
+
+static void reap(struct task *task)
+{
+    struct client *client = CONTAINER_OF(task, struct client, reap);
+    struct worker *worker = client->worker;
+    doorman_forget(worker->doorman, client);
+    transaction_end(client);
+    pubsub_leave(client);
+    lane_unref(client->lane);
+    lane_unref(client->own_lane);
+    buf_deinit(&client->unreachable);
+    profile_deinit(&client->profile);
+    DL_DELETE(worker->clients, client);
+    free(client);
+}
+
+static bool can_take_request(const struct client *client)
+{
+    return !client->waiting && !client->flight.exclusive && !client->quitting && client->standing != STANDING_ASKING &&
+           client->unanswered < client->window && conn_unsent(&client->conn) < OUTPUT_STALL;
+}
+
+static bool is_blocked(const struct client *client)
+{
+    return client->flight.exclusive && client->flight.exclusive->blocks;
+}
+
+void client_advance(struct client *client)
+{
+    struct conn *conn = &client->conn;
+    for (struct request *request; (request = client->first) && request->done;) {
+        if (!request->muted && !conn->closed)
+            buf_add(conn_output(conn), buf_slice(&request->job.reply));
+        client->first = request->next;
+        client->unanswered--;
+        size_t fitting = WINDOW_BYTES / (request->reply_len + 1) + 1;
+        client->window = MIN_OF(MIN_OF(client->window + 1, WIDEST_WINDOW), fitting);
+        request_free(request);
+    }
+    if (client->gone && !client->first)
+        loop_defer(conn->loop, &client->reap, TASK_LATE);
+    else if (client->waiting || conn_unread(conn) || conn->ended || client->quitting)
+        conn_resume(conn);
+}
+
+static void append(struct client *client, struct request *request)
+{
+    *(client->first ? &client->last->next : &client->first) = request;
+    client->last = request;
+    client->unanswered++;
+}
+
+/* The error goes out behind the replies that are still due, and then the connection closes. */
+static void dismiss(struct client *client, const char *error)
+{
+    struct request *request = request_new(client);
+    append(client, request);
+    client_quit(client);
+    request_fail(request, "ERR %s", error);
+}
+
+static void take_request(struct client *client, struct slice frame)
+{
+    struct request *request = request_new(client);
+    struct error err;
+    bool loaded = resp_command_load(&request->job.request, frame, &err);
+    if (!loaded || request->job.request.args.count == 0) {
+        request_free(request);
+        if (!loaded)
+            dismiss(client, err.text);
+        return;
+    }
+    request->muted = client->replies != REPLIES_ON;
+    if (client->replies == REPLIES_SKIP)
+        client->replies = REPLIES_ON;
+    append(client, request);
+    request_plan(request);
+    order_submit(request);
+}
+
+/* Returns how much of `input` it has taken, and whether it stopped for want of more. */
+static size_t take_requests(struct client *client, struct slice input, bool *starved)
+{
+    size_t used = 0, len;
+    struct error err;
+    *starved = false;
+    while (can_take_request(client) && !client->conn.closed) {
+        struct slice rest = slice_from(input, used);
+        if (rest.len && client->standing == STANDING_UNKNOWN && !client->unreachable.len) {
+            doorman_ask(client->worker->doorman, client);
+            break;
+        }
+        struct resp_limits limits = {client->worker->tuning.max_bulk, client->standing == STANDING_ADMITTED ||
+                                     (client->standing == STANDING_UNKNOWN && doorman_found_open(client->worker->doorman))};
+        enum resp_status status = resp_frame_request(&client->parser, rest, limits, &len, &err);
+        *starved = status == RESP_INCOMPLETE;
+        if (status == RESP_INVALID)
+            dismiss(client, err.text);
+        if (status != RESP_COMPLETE)
+            break;
+        take_request(client, slice_head(rest, len));
+        used += len;
+    }
+    return used;
+}
+
+static size_t on_input(struct conn *conn, struct slice input)
+{
+    struct client *client = CONTAINER_OF(conn, struct client, conn);
+    bool starved;
+    client->active = true;
+    order_retry(client);
+    size_t used = take_requests(client, input, &starved), unread = input.len - used;
+    if (starved)
+        buf_reset(&client->unreachable, 0);
+    if (unread > (size_t)client->worker->tuning.max_request && !client->quitting) {
+        log_warn("closing the client %s: its input exceeds max_request", client->profile.address);
+        dismiss(client, "keyfold: the input waiting on this connection exceeds max_request");
+    }
+
+    /* Like Redis, it takes a client that has stopped sending to have stopped waiting too. */
+    if (conn->ended && is_blocked(client))
+        conn_close(conn, "it left while blocked");
+    else if ((client->quitting || (conn->ended && starved)) && !client->first)
+        conn_close_when_sent(conn);
+    /* Many clients write a whole pipeline before they read, so one that is slow to read must still be
+     * read from; and only reading shows that a blocked one has left. */
+    conn_pause(conn, !starved && unread > INPUT_PAUSE && conn_unsent(conn) < OUTPUT_STALL && !is_blocked(client) && !client->quitting);
+    return client->quitting ? input.len : used;
+}
+
+static void on_end(struct conn *conn)
+{
+    conn_resume(conn);
+}
+
+static void on_drained(struct conn *conn)
+{
+    if (conn_unread(conn) || conn->ended)
+        conn_resume(conn);
+}
+
+static void on_closed(struct conn *conn)
+{
+    struct client *client = CONTAINER_OF(conn, struct client, conn);
+    client->gone = true;
+    order_abandon(client);
+    client_advance(client);
+}
+
+static void on_closing(struct conn *conn)
+{
+    struct client *client = CONTAINER_OF(conn, struct client, conn);
+    profile_detach(&client->profile, client->worker->server);
+}
+
+void client_accept(struct worker *worker, int fd)
+{
+    static const struct conn_handler handler = {on_input, on_end, on_drained, on_closing, on_closed};
+    struct client *client = mem_new(sizeof(*client));
+    client->worker = worker;
+    client->window = FIRST_WINDOW;
+    client->reap.run = reap;
+    DL_APPEND(worker->clients, client);
+    int64_t count = profile_init(&client->profile, worker->server, fd);
+    client_set_session(client, SLICE("default"), SLICE(""), 0, false);
+    conn_accept(&client->conn, worker->station.loop, &handler, fd, worker->tuning.client_tls);
+    if (count > worker->tuning.max_clients)
+        dismiss(client, "max number of clients reached");
+}
+
+void client_set_session(struct client *client, struct slice user, struct slice password, int db, bool resp3)
+{
+    struct backend *backend = client->worker->backend;
+    struct lane *lane = lane_ref(backend_user_lane(backend, user, password, db, resp3));
+    if (client->lane) {
+        lane_unref(client->lane);
+        lane_unref(client->own_lane);
+    }
+    client->lane = lane;
+    client->own_lane = lane_ref(backend_own_lane(backend, db, resp3));
+    profile_set_session(&client->profile, client->worker->server, lane);
+}
+
+void client_quit(struct client *client)
+{
+    client->quitting = true;
+    conn_resume(&client->conn);
+}
+
+void client_drain(struct client *client, bool overdue)
+{
+    if (overdue)
+        conn_close(&client->conn, "shutting down");
+    else if (is_blocked(client))
+        order_abandon(client);
+    else if (!client->first && !conn_unread(&client->conn) && !client->active)
+        client_quit(client);
+    client->active = false;
+}
+
+void client_trim(struct client *client)
+{
+    if (!client->conn.closed)
+        conn_trim(&client->conn, client->active ? BUSY_BUFFER : 0);
+    client->active = false;
+}

@@ -1,0 +1,62 @@
+/* A client's connection: its session, and its requests, whose replies leave in the order that the
+ * requests came. */
+#pragma once
+
+#include "proxy/profile.h"
+#include "proxy/worker.h"
+
+enum standing {
+    STANDING_UNKNOWN,  /* Redis has yet to say whether a client needs a password */
+    STANDING_ASKING,
+    STANDING_STRANGER, /* it must authenticate */
+    STANDING_ADMITTED,
+};
+
+struct client {
+    struct conn conn;
+    struct worker *worker;
+    struct client *prev, *next;
+    struct profile profile;
+    struct resp_parser parser;
+
+    /* The session. Only a request that runs alone changes it. */
+    enum standing standing;
+    struct lane *lane, *own_lane;
+    struct transaction *transaction; /* from MULTI or WATCH on */
+    struct subscriber *subscriber;   /* while it has subscriptions */
+    enum { REPLIES_ON, REPLIES_OFF, REPLIES_SKIP } replies;
+    uint64_t written_nodes;          /* a bit for each node's index, modulo 64 */
+    struct buf unreachable;          /* the error for what it has sent, if its standing could not be found */
+
+    /* Requests not yet answered, oldest first. Only the last may be waiting for its turn. */
+    struct request *first, *last, *waiting;
+    size_t unanswered, window;
+    struct flight {
+        size_t requests, parked, keyless, featured, gathered_writes, slow_writes;
+        struct request *exclusive;
+        uint64_t serial;
+    } flight; /* order.c's */
+    struct call_source source;
+
+    bool quitting; /* nothing more is read */
+    bool gone;     /* the connection has closed; it is freed after its last request */
+    bool active;   /* since the last client_trim() */
+    struct task reap;
+};
+
+void client_accept(struct worker *worker, int fd);
+/* Sends the replies that are ready, and goes on reading if that has made room. */
+void client_advance(struct client *client);
+/* Changes whom the client acts as, and in which database and protocol. */
+void client_set_session(struct client *client, struct slice user, struct slice password, int db, bool resp3);
+/* Closes the connection once what it has asked so far is answered. */
+void client_quit(struct client *client);
+/* Closes the connection if it is idle, or `overdue`. */
+void client_drain(struct client *client, bool overdue);
+/* Gives back the buffers of a client that has been idle since the last call. */
+void client_trim(struct client *client);
+
+static inline bool client_in_resp3(const struct client *client)
+{
+    return client->lane->resp3;
+}

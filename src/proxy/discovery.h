@@ -1,0 +1,11 @@
+/* What cluster-mode clients are told. Every proxy serves every key, so each presents itself as the one
+ * primary, with all the slots, and the other announced proxies as its replicas. A client then never
+ * sends SCAN or FLUSHALL twice, and knows whom to ask when its proxy has gone. */
+#pragma once
+
+#include "proxy/request.h"
+
+/* In front of a Cluster, or with an address to announce. */
+bool discovery_is_on(const struct worker *worker);
+void discovery_answer(struct request *request);
+void discovery_refuse(struct request *request);

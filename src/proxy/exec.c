@@ -1,0 +1,359 @@
+/* EXEC. */
+#include "proxy/admin.h"
+#include "proxy/functions.h"
+#include "proxy/hold.h"
+#include "proxy/keyspace.h"
+#include "proxy/scripting.h"
+#include "proxy/session.h"
+#include "proxy/transaction.h"
+#include "proxy/verbs.h"
+#include "resp/write.h"
+
+enum { MOST_GLANCES = 32 };
+
+struct member {
+    struct request *request;
+    enum { MEMBER_SENT, MEMBER_GLANCED, MEMBER_SCRIPT, MEMBER_AFTER, MEMBER_ANSWERED } role;
+};
+
+struct exec {
+    VEC(struct member) members;
+    VEC(int) dbs; /* each that a command may run in, the client's first */
+    int slot;
+    bool writes, bulky, has_scripts;
+    size_t next; /* the member to prepare, and later to run afterwards */
+    bool advancing, advanced;
+};
+
+static void exec_free(void *state)
+{
+    struct exec *exec = state;
+    VEC_FOREACH (member, exec->members)
+        request_free(member->request);
+    VEC_FREE(exec->members);
+    VEC_FREE(exec->dbs);
+    free(exec);
+}
+
+static void conclude(struct request *request, struct slice reply)
+{
+    transaction_end(request->client);
+    request_reply(request, reply);
+}
+
+/* `cause` is an error. */
+static void abort_with(struct request *request, struct slice cause)
+{
+    buf_set(&request->job.reply, cause);
+    transaction_spoil(request);
+    request_finish(request);
+}
+
+static void fail_watch(struct request *request)
+{
+    conclude(request, request->job.lane->resp3 ? SLICE("_\r\n") : SLICE("*-1\r\n"));
+}
+
+/* Has `step` see to each member in turn, then calls `then`. A step ends with advance(), at once or
+ * later; the loop keeps a long transaction from deepening the stack. */
+static void each_member(struct request *request, void (*step)(struct request *, struct member *),
+                        void (*then)(struct request *))
+{
+    struct exec *exec = request->state;
+    exec->advanced = true;
+    if (exec->advancing)
+        return;
+    exec->advancing = true;
+    while (exec->advanced && exec->next < exec->members.count) {
+        exec->advanced = false;
+        step(request, &exec->members.items[exec->next++]);
+    }
+    exec->advancing = false;
+    if (exec->advanced) {
+        exec->next = 0;
+        then(request);
+    }
+}
+
+/* Afterwards */
+
+static void reply_with_members(struct request *request)
+{
+    struct exec *exec = request->state;
+    resp_add_array(&request->job.reply, exec->members.count);
+    VEC_FOREACH (member, exec->members)
+        buf_add(&request->job.reply, buf_slice(&member->request->job.reply));
+    request_finish(request);
+}
+
+static void run_afterwards(struct request *request, struct member *member);
+
+static void on_ran_afterwards(struct request *request, UNUSED struct request *child)
+{
+    each_member(request, run_afterwards, reply_with_members);
+}
+
+static void run_afterwards(struct request *request, struct member *member)
+{
+    if (member->role == MEMBER_AFTER)
+        request_restart(member->request);
+    else
+        on_ran_afterwards(request, NULL);
+}
+
+/* The reply */
+
+/* Gives each member its part of EXEC's array. */
+static enum job_end distribute(struct request *request, struct slice results)
+{
+    struct exec *exec = request->state;
+    struct worker *worker = request_worker(request);
+    enum job_end worst = JOB_DONE;
+    resp_next(&results);
+    VEC_FOREACH (member, exec->members) {
+        struct request *child = member->request;
+        if (member->role == MEMBER_GLANCED) {
+            enum job_end end = features[child->rule->kind]->digest(worker->locals[child->rule->kind], &child->job, &results);
+            worst = worst == JOB_PIN || end == JOB_DONE ? worst : end;
+        } else if (member->role == MEMBER_SCRIPT) {
+            scripting_take_reply(child, resp_take(&results));
+        } else if (member->role == MEMBER_SENT) {
+            buf_add(&child->job.reply, resp_take(&results));
+        }
+        if (member->role == MEMBER_SENT && request_is(child, "select") && !resp_is_error(buf_slice(&child->job.reply)))
+            session_set_db(request->client, (int)slice_int_or(request_arg(child, 1), 0));
+        if (member->role == MEMBER_SENT && (request_is(child, "flushall") || request_is(child, "flushdb")))
+            watch_hurry(&worker->station.watch);
+    }
+    return worst;
+}
+
+static void on_executed(struct call *call, enum call_outcome outcome, struct slice replies)
+{
+    struct request *request = CONTAINER_OF(call, struct request, job.call);
+    struct client *client = request->client;
+    struct transaction *transaction = client->transaction;
+    struct exec *exec = request->state;
+    struct slice refusal = SLICE(""), last = replies;
+    while (replies.len) {
+        last = resp_take(&replies);
+        refusal = refusal.len || !resp_is_error(last) ? refusal : last;
+    }
+    if (outcome == CALL_FAILED && request->hold)
+        hold_forfeit(request->hold);
+    /* EXEC has ended the watches, so the link is as good as new. */
+    if (outcome == CALL_REPLIED && transaction->link) {
+        backend_give_back(transaction->link, transaction->link_db == transaction->link->lane->db && !refusal.len);
+        transaction->link = NULL;
+    }
+
+    if (outcome != CALL_REPLIED && outcome != CALL_FAILED && transaction->link) {
+        fail_watch(request);
+    } else if (outcome == CALL_STALE) {
+        request_restart(request);
+    } else if (resp_is_error_code(last, "EXECABORT") && refusal.ptr != last.ptr) {
+        abort_with(request, refusal);
+    } else if (resp_peek(last).type != RESP_ARRAY) {
+        conclude(request, last);
+    } else {
+        enum job_end end = distribute(request, last);
+        if (end != JOB_DONE) {
+            transaction->must_pin = end == JOB_PIN || ++transaction->attempts > MOST_GLANCES;
+            request_restart(request);
+            return;
+        }
+        if (exec->writes)
+            client->written_nodes |= UINT64_C(1) << backend_owner(client->worker->backend, exec->slot)->index % 64;
+        transaction_end(client);
+        request->on_child = on_ran_afterwards;
+        on_ran_afterwards(request, NULL);
+    }
+}
+
+/* Sending */
+
+static size_t write_member(struct worker *worker, struct member *member, bool glancing, struct buf *out)
+{
+    struct request *child = member->request;
+    size_t count = 1;
+    if (member->role == MEMBER_AFTER || member->role == MEMBER_ANSWERED)
+        return 0;
+    if (member->role == MEMBER_SCRIPT) {
+        scripting_write(child, true, out);
+        return 1;
+    }
+    if (glancing && child->rule) {
+        member->role = MEMBER_GLANCED;
+        count += features[child->rule->kind]->glance(worker->locals[child->rule->kind], &child->job, out);
+    }
+    buf_add(out, buf_slice(&child->job.request.raw));
+    return count;
+}
+
+static void send_all(struct request *request, bool glancing)
+{
+    struct transaction *transaction = request->client->transaction;
+    struct worker *worker = request_worker(request);
+    struct exec *exec = request->state;
+    struct job *job = &request->job;
+    job->out.len = 0;
+    size_t count = transaction->link ? transaction_align_link(transaction, job->lane->db, &job->out) : 0;
+    resp_add_command(&job->out, "MULTI");
+    VEC_FOREACH (member, exec->members)
+        count += write_member(worker, member, glancing, &job->out);
+    /* Others use the connection next. */
+    if (exec->dbs.count > 1) {
+        resp_add_command(&job->out, "SELECT %i", (int64_t)job->lane->db);
+        count++;
+    }
+    resp_add_command(&job->out, "EXEC");
+    job->call = (struct call){
+        .request = buf_slice(&job->out),
+        .more_replies = count + 1,
+        .lane = glancing ? job->own_lane : job->lane,
+        .via = transaction->link,
+        .slot = exec->slot,
+        .flags = (exec->writes ? 0 : CALL_REPEATABLE) | (exec->bulky ? CALL_PRIVATE : 0),
+        .serial = job->catalog->serial,
+        .done = on_executed,
+    };
+    backend_send(worker->backend, &job->call);
+}
+
+static void on_pinned(void *owner, struct slice error)
+{
+    struct request *request = owner;
+    if (error.len)
+        abort_with(request, error);
+    else if (!transaction_watches_hold(request->client->transaction, request->job.lane))
+        fail_watch(request);
+    else
+        send_all(request, false);
+}
+
+/* A SELECT may fail, so each key is pinned in every database that its command might run in. Watched
+ * keys are pinned again: a flush takes pins with it. */
+static void pin_or_glance(struct request *request)
+{
+    struct transaction *transaction = request->client->transaction;
+    struct exec *exec = request->state;
+    bool ruled = false;
+    VEC_FOREACH (member, exec->members)
+        ruled |= member->request->rule != NULL;
+    if (ruled && !exec->writes && !exec->has_scripts && exec->dbs.count == 1 && !transaction->watches.count && !transaction->must_pin) {
+        send_all(request, true);
+        return;
+    }
+    request->hold = hold_new(request_worker(request));
+    VEC_FOREACH (watch, transaction->watches)
+        hold_add_all(request->hold, *watch);
+    for (size_t i = 0; i < exec->members.count && request->job.catalog->rules.count; i++) {
+        const struct job *job = &exec->members.items[i].request->job;
+        VEC_FOREACH (key, job->keys) {
+            hold_add(request->hold, key->db, key->name, job->command->flags & COMMAND_DENYOOM);
+            for (size_t n = 0; exec->dbs.count > 1 && n < exec->dbs.count; n++)
+                hold_add(request->hold, exec->dbs.items[n], key->name, false);
+        }
+    }
+    hold_acquire(request->hold, request->job.lane->resp3, on_pinned, request);
+}
+
+/* Preparing */
+
+static void prepare(struct request *request, struct member *member);
+
+static void on_prepared(struct request *child)
+{
+    struct exec *exec = child->parent->state;
+    if (child->job.reply.len)
+        exec->members.items[exec->next - 1].role = MEMBER_ANSWERED;
+    each_member(child->parent, prepare, pin_or_glance);
+}
+
+static void prepare(struct request *request, struct member *member)
+{
+    if (member->role != MEMBER_SCRIPT)
+        each_member(request, prepare, pin_or_glance);
+    else if (member->request->verb->run == functions_call)
+        functions_prepare(member->request, ((struct exec *)request->state)->slot, on_prepared);
+    else
+        scripting_prepare(member->request, on_prepared);
+}
+
+static int role_of(struct request *child)
+{
+    const struct verb *verb = child->verb;
+    bool on_cluster = request_worker(child)->backend->cluster;
+    if (verb && verb->in_multi == IN_MULTI_SCRIPT)
+        return MEMBER_SCRIPT;
+    if (!verb || !verb->run || verb->in_multi == IN_MULTI_SENT)
+        return MEMBER_SENT;
+    if (request_is(child, "script|load"))
+        scripting_remember(child);
+    bool as_it_is = verb->in_multi == IN_MULTI_LISTING ? keyspace_is_plain(child)
+                                                       : request_is(child, "config|set") && !on_cluster && !admin_objection(child);
+    return as_it_is ? MEMBER_SENT : MEMBER_AFTER;
+}
+
+static void note_select(struct exec *exec, struct request *child, int *db)
+{
+    int64_t number = slice_int_or(request_arg(child, 1), -1);
+    if (!request_is(child, "select") || number < 0 || number > INT32_MAX)
+        return;
+    *db = (int)number;
+    VEC_FOREACH (known, exec->dbs)
+        if (*known == *db)
+            return;
+    VEC_PUSH(exec->dbs, *db);
+}
+
+/* Appends an error to the request's reply if the transaction cannot be run. */
+static void gather_members(struct request *request, struct exec *exec)
+{
+    const struct transaction *transaction = request->client->transaction;
+    struct backend *backend = request_worker(request)->backend;
+    const struct request *listing = NULL;
+    int db = request->job.lane->db;
+    VEC_PUSH(exec->dbs, db);
+    exec->slot = transaction->link ? transaction->slot : SLOT_ANY;
+    for (size_t i = 0; i < bag_count(&transaction->queued) && !request->job.reply.len; i++) {
+        struct request *child = request_new_child(request, bag_at(&transaction->queued, i));
+        request_move_to(child, db);
+        VEC_PUSH(exec->members, (struct member){child, request_resolve(child, db) ? role_of(child) : MEMBER_ANSWERED});
+        struct member *member = &exec->members.items[i];
+        bool writes = member->role == MEMBER_SCRIPT || (member->role == MEMBER_SENT && request_may_write(child));
+        if (member->role == MEMBER_AFTER && child->verb->in_multi == IN_MULTI_LISTING)
+            listing = child;
+        else if (listing && (member->role == MEMBER_SCRIPT || (child->job.command->flags & COMMAND_WRITE)))
+            resp_add_error(&request->job.reply, "EXECABORT Transaction discarded because of: keyfold: %s cannot come before a write "
+                           "in a transaction", verbs_title(listing->job.command).text);
+        if (exec->slot == SLOT_ANY)
+            exec->slot = request_slot(child);
+        else if (child->job.keys.count && !backend_joins(backend, exec->slot, request_slot(child)))
+            resp_add_error(&request->job.reply, CROSSSLOT_ERROR);
+        exec->writes |= writes;
+        exec->bulky |= child->bulky;
+        exec->has_scripts |= member->role == MEMBER_SCRIPT;
+        note_select(exec, child, &db);
+    }
+}
+
+void transaction_exec(struct request *request)
+{
+    struct transaction *transaction = request->client->transaction;
+    if (!transaction_is_open(request->client)) {
+        request_fail(request, "ERR EXEC without MULTI");
+    } else if (transaction->spoiled) {
+        conclude(request, SLICE("-EXECABORT Transaction discarded because of previous errors.\r\n"));
+    } else if (!transaction_watches_hold(transaction, request->job.lane)) {
+        fail_watch(request);
+    } else {
+        gather_members(request, request_new_state(request, sizeof(struct exec), exec_free));
+        if (request->job.reply.len) {
+            transaction_end(request->client);
+            request_finish(request);
+        } else {
+            each_member(request, prepare, pin_or_glance);
+        }
+    }
+}

@@ -1,0 +1,26 @@
+/* The Lua that keeps a client's script from reaching a packed key that it has not declared: it would
+ * find nothing there, or make a second copy. The guard goes on the script's own first line, so line
+ * numbers in errors stay true, and is the same whatever the rules. Those come with each call, as a
+ * last argument, the policy:
+ *
+ *     db:4  { rule's db:4, or -1 for an exclude of the rule before  length:4 prefix  length:4 Lua pattern }
+ */
+#pragma once
+
+#include "catalog/catalog.h"
+
+#define GUARD_TWIN_SUFFIX "__keyfold"
+
+void guard_wrap_script(struct buf *out, struct slice body);
+void guard_wrap_library(struct buf *out, struct slice code);
+/* Appends a library's code as it was before it was wrapped. */
+void guard_unwrap_library(struct buf *out, struct slice code);
+
+/* The policy's rules, kept from one call to the next. All zeroes is an empty one. */
+struct policy {
+    uint64_t serial;
+    struct buf bytes;
+};
+
+/* Lasts until the next call. */
+struct slice policy_for(struct policy *policy, const struct catalog *catalog, int db);

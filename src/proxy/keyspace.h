@@ -1,0 +1,13 @@
+/* The keyspace as the application knows it: logical keys only, over all nodes. */
+#pragma once
+
+#include "proxy/request.h"
+
+void keyspace_scan(struct request *request);
+void keyspace_keys(struct request *request);
+void keyspace_random(struct request *request);
+void keyspace_size(struct request *request);
+void keyspace_flush(struct request *request);
+
+/* Whether Redis's own answer is the right one: one server, and nothing of keyfold's in it. */
+bool keyspace_is_plain(const struct request *request);

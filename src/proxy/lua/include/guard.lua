@@ -1,0 +1,138 @@
+-- A stand-in for the `redis` table, which refuses calls that would reach a key that is under a rule
+-- and was not declared, and so is not pinned. `policy` is described in guard.h.
+--
+-- This becomes part of the first line of a client's script, so comments must have lines to themselves.
+local function kf_guard(real, declared_keys, policy, source)
+    local declared, rules = {}, {}
+    local home, at = struct.unpack('>I4', policy)
+    local db, last_line = home, 1
+    for _, key in ipairs(declared_keys) do
+        declared[key] = true
+    end
+    while at <= #policy do
+        local rule_db, prefix, pattern
+        rule_db, prefix, pattern, at = struct.unpack('>i4I4c0I4c0', policy, at)
+        if rule_db < 0 then
+            table.insert(rules[#rules], pattern)
+        else
+            rules[#rules + 1] = {db = rule_db, prefix = prefix, pattern = pattern}
+        end
+    end
+
+    local function is_unsafe(key, key_db)
+        if string.sub(key, 1, 3) == 'kf:' then
+            return true
+        elseif #key > 1024 or (declared[key] and key_db == home) then
+            return false
+        end
+        for _, rule in ipairs(rules) do
+            local covers = rule.db == key_db and string.find(key, rule.pattern)
+            for _, exclude in ipairs(rule) do
+                covers = covers and not string.find(key, exclude)
+            end
+            if covers then
+                return true
+            end
+        end
+    end
+
+    local function refusal(key)
+        local shown = string.gsub(string.sub(key, 1, 200), '[^ -~]', '?')
+        if string.sub(key, 1, 3) == 'kf:' then
+            return "keys that start with kf: are reserved for keyfold, and the script reaches '" ..
+                   shown .. "'"
+        end
+        return "the script reaches the packed key '" .. shown .. "' without declaring it; " ..
+               'declare it, or leave it native with keyfold pack --exclude'
+    end
+
+    local function may_reach(sort_pattern)
+        local head = string.match(sort_pattern, '^([^*]*)%*')
+        if not head or string.sub(head, 1, 3) == 'kf:' then
+            return head
+        end
+        for _, rule in ipairs(rules) do
+            if rule.db == db and not string.find(sort_pattern, '->', 1, true) and
+                string.sub(head, 1, #rule.prefix) == string.sub(rule.prefix, 1, #head) then
+                return true
+            end
+        end
+    end
+
+    -- The commands that reach keys which their arguments do not name.
+    local function check_irregular(name, words)
+        if name == 'keys' or name == 'scan' or name == 'dbsize' or name == 'randomkey' or
+            name == 'swapdb' or name == 'flushall' or name == 'flushdb' then
+            return string.upper(name) .. ' is not supported in scripts while keys are packed'
+        elseif name == 'move' and words[3] and is_unsafe(words[2], tonumber(words[3])) then
+            return refusal(words[2])
+        end
+        for i = 3, (name == 'copy' or name == 'sort' or name == 'sort_ro') and #words - 1 or 0 do
+            local option, value = string.lower(words[i]), words[i + 1]
+            if name == 'copy' and option == 'db' and is_unsafe(words[3], tonumber(value)) then
+                return refusal(words[3])
+            elseif name ~= 'copy' and (option == 'by' or option == 'get') and may_reach(value) then
+                return refusal(value)
+            end
+        end
+    end
+
+    local function check(name, words)
+        local suspect
+        for i = 2, #words do
+            suspect = suspect or (is_unsafe(words[i], db) and words[i])
+        end
+        local keys = suspect and real.pcall('COMMAND', 'GETKEYS', unpack(words)) or {}
+        if keys.err and not string.find(keys.err, '^ERR Invalid') and
+            not string.find(keys.err, 'no key arguments') then
+            return refusal(suspect)
+        end
+        for _, key in ipairs(keys) do
+            if is_unsafe(key, db) and not string.find(name, '^spublish$') then
+                return refusal(key)
+            end
+        end
+        return check_irregular(name, words)
+    end
+
+    local function guarded_pcall(...)
+        local words = {...}
+        for i = 1, #words do
+            words[i] = tostring(words[i])
+        end
+        local name = string.lower(words[1] or '')
+        local cause = check(name, words)
+        if cause then
+            return {err = 'ERR keyfold: ' .. cause}
+        end
+        local result = real.pcall(...)
+        if name == 'select' and not result.err then
+            db = tonumber(words[2])
+        end
+        return result
+    end
+
+    local function line_of_caller()
+        local _, place = pcall(error, '', 4)
+        return tonumber(string.match(place, ':(%d+):'))
+    end
+
+    -- Redis names the line on which an error was raised, so raise it on the caller's. A tail call
+    -- leaves no trace of that, and the line that last mentioned redis.call stands in.
+    local function guarded_call(...)
+        local result = guarded_pcall(...)
+        if type(result) == 'table' and result.err then
+            local line = line_of_caller() or last_line
+            loadstring(string.rep('\n', line - 1) .. 'error(...)', source)(result)
+        end
+        return result
+    end
+
+    return setmetatable({pcall = guarded_pcall}, {__index = function(_, name)
+        if name ~= 'call' then
+            return real[name]
+        end
+        last_line = line_of_caller() or last_line
+        return guarded_call
+    end})
+end

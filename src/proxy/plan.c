@@ -1,0 +1,234 @@
+/* Planning a request: finding its command and keys, and choosing its route. */
+#include "proxy/request.h"
+#include "proxy/split.h"
+#include "proxy/transaction.h"
+#include "proxy/verbs.h"
+#include "resp/write.h"
+
+enum {
+    /* The least that proto-max-bulk-len can be. */
+    SURELY_ACCEPTED_BULK = 1 << 20,
+    /* A command on keys under a rule is one run of a script, and this keeps that under a second. */
+    MOST_KEYS = 100 * 1000,
+};
+
+static void add_key(struct request *request, size_t position, int db)
+{
+    struct job *job = &request->job;
+    struct slice name = job->request.args.items[position];
+    bool is_key = !(job->command->flags & COMMAND_CHANNELS);
+    const struct rule *rule = is_key ? worker_rule_for(request_worker(request), job->catalog, db, name) : NULL;
+    /* On a lone server, only a feature cares. */
+    int slot = rule || request_worker(request)->backend->cluster ? slot_of(name) : 0;
+    VEC_PUSH(job->keys, (struct job_key){name, position, rule, db, slot, 0});
+    if (!request->rule)
+        request->rule = rule;
+    if (is_key && key_is_reserved(name) && !job->reply.len)
+        resp_add_error(&job->reply, "ERR keyfold: keys that start with " RESERVED_PREFIX " are reserved for keyfold");
+}
+
+struct key_search {
+    struct request *request;
+    int db;
+};
+
+static void on_key(void *context, size_t position)
+{
+    const struct key_search *search = context;
+    add_key(search->request, position, search->db);
+}
+
+/* MOVE and COPY can write to another database, which COMMAND does not tell. */
+static void add_other_database(struct request *request)
+{
+    int64_t db = -1;
+    bool moves = request_is(request, "move");
+    if (moves)
+        db = slice_int_or(request_arg(request, 2), -1);
+    for (size_t i = 3; request_is(request, "copy") && i < request_arg_count(request); i++)
+        if (slice_is(request_arg(request, i), "db"))
+            db = slice_int_or(request_arg(request, ++i), -1);
+    if (db >= 0 && db <= INT32_MAX)
+        add_key(request, moves ? 1 : 2, (int)db);
+}
+
+/* BY and GET make up key names as they go, so those cannot be pinned. */
+static void check_sort_pattern(struct request *request, struct slice text, int db)
+{
+    if (!slice_contains(text, SLICE("*")))
+        return;
+    bool of_hashes = slice_contains(text, SLICE("->"));
+    struct slice tail = text, head = slice_split(&tail, '*');
+    struct buf glob = {0};
+    for (size_t i = 0; i < text.len; i++) {
+        if (i != head.len)
+            buf_add_byte(&glob, '\\');
+        buf_add_byte(&glob, text.ptr[i]);
+    }
+    struct pattern *reach = pattern_new_glob(buf_slice(&glob));
+    if (key_is_reserved(head))
+        resp_add_error(&request->job.reply, "ERR keyfold: keys that start with " RESERVED_PREFIX " are reserved for keyfold");
+    VEC_FOREACH (rule, request->job.catalog->rules)
+        if (!request->job.reply.len && !of_hashes && rule_applies(rule, db) && rule_overlaps(rule, reach))
+            resp_add_error(&request->job.reply, "ERR keyfold: the SORT pattern '%s' reaches keys packed under '%s'; leave them "
+                           "native with keyfold pack --exclude", quote(text).text, quote(pattern_text(rule->pattern)).text);
+    pattern_free(reach);
+    buf_deinit(&glob);
+}
+
+static void check_sort(struct request *request, int db)
+{
+    for (size_t i = 2; i + 1 < request_arg_count(request) && !request->job.reply.len; i++) {
+        if (slice_is(request_arg(request, i), "by") || slice_is(request_arg(request, i), "get"))
+            check_sort_pattern(request, request_arg(request, ++i), db);
+        else if (slice_is(request_arg(request, i), "store"))
+            i++;
+    }
+}
+
+bool request_resolve(struct request *request, int db)
+{
+    struct worker *worker = request_worker(request);
+    struct job *job = &request->job;
+    job->keys.count = 0;
+    request->rule = NULL;
+    job->catalog = watch_hold(worker_catalog(worker));
+    job->command = commands_resolve(&worker->server->commands, job->request.args.items, job->request.args.count, &job->reply);
+    if (!job->command)
+        return false;
+    request->verb = worker->server->verbs[job->command->index];
+    command_keys(job->command, job->request.args.items, job->request.args.count, on_key, &(struct key_search){request, db});
+    unsigned traits = request->verb ? request->verb->traits : 0;
+    if (traits & VERB_CROSSES_DATABASES)
+        add_other_database(request);
+    if (traits & VERB_SORTS)
+        check_sort(request, db);
+    for (size_t i = 0; job->request.raw.len > SURELY_ACCEPTED_BULK && i < job->request.args.count; i++)
+        request->bulky |= job->request.args.items[i].len > SURELY_ACCEPTED_BULK;
+    return job->reply.len == 0;
+}
+
+bool request_in_one_slot(const struct request *request)
+{
+    VEC_FOREACH (key, request->job.keys)
+        if (!backend_joins(request_worker(request)->backend, key->slot, request_slot(request)))
+            return false;
+    return true;
+}
+
+bool request_sweeps_keyspace(const struct request *request)
+{
+    const struct command *command = request->job.command;
+    return request->job.catalog->rules.count && !command->specs.count && (command->flags & COMMAND_FOR_STRINGS) &&
+           (command->flags & (COMMAND_READONLY | COMMAND_WRITE));
+}
+
+/* XREAD and XREADGROUP block only when told to. */
+static bool may_block(const struct request *request)
+{
+    if (request->verb && (request->verb->traits & VERB_SLOW))
+        return true;
+    if (!(request->job.command->flags & COMMAND_BLOCKING))
+        return false;
+    if (!slice_starts(slice_of(request->job.command->name), SLICE("xread")))
+        return true;
+    for (size_t i = 1; request->job.keys.count && i < request->job.keys.items[0].position; i++)
+        if (slice_is(request_arg(request, i), "block"))
+            return true;
+    return false;
+}
+
+static enum route refuse(struct request *request, const char *format, ...) PRINTF_LIKE(2);
+static enum route refuse(struct request *request, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    request->job.reply.len = 0;
+    resp_add_verror(&request->job.reply, format, args);
+    va_end(args);
+    return ROUTE_ANSWERED;
+}
+
+static enum route route_by_keys(struct request *request)
+{
+    struct worker *worker = request_worker(request);
+    struct job *job = &request->job;
+    if (job->keys.count == 0) {
+        if (request_sweeps_keyspace(request))
+            return refuse(request, "ERR keyfold: %s is not supported while keys are packed", verbs_title(job->command).text);
+        bool everywhere = (job->command->flags & COMMAND_ALL_NODES) || (request->verb && (request->verb->traits & VERB_EVERYWHERE));
+        return everywhere && worker->backend->cluster ? ROUTE_FANOUT : ROUTE_PLAIN;
+    }
+    if (!request_in_one_slot(request))
+        return split_is_possible(request) ? ROUTE_SPLIT : refuse(request, CROSSSLOT_ERROR);
+    if (request->blocks)
+        return ROUTE_HELD;
+    if (!request->rule)
+        return ROUTE_PLAIN;
+    if (job->keys.count > MOST_KEYS)
+        return refuse(request, "ERR keyfold: a command on packed keys may name at most %d keys", MOST_KEYS);
+    if (!request->bulky)
+        request->path = features[request->rule->kind]->plan(worker->locals[request->rule->kind], job);
+    return request->bulky || request->path == PATH_PINNED ? ROUTE_HELD : ROUTE_FEATURE;
+}
+
+/* The checks come in the order in which Redis makes them. */
+static enum route choose_route(struct request *request)
+{
+    struct client *client = request->client;
+    const struct watch *watch = &client->worker->station.watch;
+    bool resolved = request_resolve(request, request->job.lane->db);
+    const struct command *command = request->job.command;
+    const struct verb *verb = request->verb;
+    unsigned traits = verb ? verb->traits : 0;
+    if (request->parent)
+        return !resolved ? ROUTE_ANSWERED : verb && verb->run ? ROUTE_VERB : route_by_keys(request);
+
+    atomic_store_explicit(&client->profile.command, command, memory_order_relaxed);
+    atomic_store_explicit(&client->profile.last_ms, client->conn.loop->now_ms, memory_order_relaxed);
+    if (client->unreachable.len) {
+        buf_set(&request->job.reply, buf_slice(&client->unreachable));
+        return ROUTE_ANSWERED;
+    }
+    if (command && client->standing != STANDING_ADMITTED && !(command->flags & COMMAND_NO_AUTH))
+        return refuse(request, "NOAUTH Authentication required.");
+    if (!resolved)
+        return ROUTE_ANSWERED;
+    if (verb && verb->refusal)
+        return refuse(request, "ERR keyfold: %s is not supported: %s", verbs_title(command).text, verb->refusal);
+    if (client->subscriber && !client_in_resp3(client) && !(traits & VERB_FOR_SUBSCRIBERS))
+        return refuse(request, "ERR Can't execute '%s': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed in this context", command->name);
+    if (watch->broken.text[0] && !(traits & VERB_LOCAL))
+        return refuse(request, "ERR keyfold: %s", watch->broken.text);
+    if (transaction_is_open(client) && !(traits & VERB_ENDS_QUEUEING))
+        return ROUTE_QUEUED;
+    request->blocks = may_block(request);
+    return verb && verb->run ? ROUTE_VERB : route_by_keys(request);
+}
+
+static enum ordering choose_ordering(const struct request *request)
+{
+    bool keyed = request->job.keys.count;
+    /* A refusal by Redis has to spoil the transaction before EXEC is read. */
+    if (request->route == ROUTE_ANSWERED || request->route == ROUTE_QUEUED)
+        return request->route == ROUTE_QUEUED && !request->job.lane->own ? ORDER_EXCLUSIVE : ORDER_FREE;
+    if (request->blocks || request->bulky || request->route == ROUTE_FANOUT)
+        return ORDER_EXCLUSIVE;
+    if (request->route == ROUTE_VERB && !(request->verb->traits & VERB_PIPELINED))
+        return ORDER_EXCLUSIVE;
+    if (request->route == ROUTE_VERB && (request->verb->traits & VERB_LOCAL))
+        return ORDER_FREE;
+    return keyed ? ORDER_KEYED : ORDER_KEYLESS;
+}
+
+void request_plan(struct request *request)
+{
+    request->route = choose_route(request);
+    request->ordering = choose_ordering(request);
+    if (request->route != ROUTE_ANSWERED || request->parent)
+        return;
+    transaction_spoil(request);
+    /* A web page can make a browser post commands to a port; Redis hangs up on that too. */
+    if (slice_is(request_arg(request, 0), "post") || slice_is(request_arg(request, 0), "host:"))
+        conn_close(&request->client->conn, "it speaks HTTP");
+}

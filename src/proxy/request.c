@@ -1,0 +1,327 @@
+/* A request's life, and the routes that need no more than a call. */
+#include "proxy/request.h"
+
+#include "proxy/access.h"
+#include "proxy/admin.h"
+#include "proxy/hold.h"
+#include "proxy/order.h"
+#include "proxy/split.h"
+#include "proxy/transaction.h"
+#include "proxy/verbs.h"
+#include "resp/write.h"
+
+enum { SPARE_REQUESTS = 4096, KEPT_BYTES = 4096, KEPT_ITEMS = 128 };
+
+static void on_job_end(struct job *job, enum job_end end);
+
+struct request *request_new(struct client *client)
+{
+    struct worker *worker = client->worker;
+    struct request *request = worker->spare_requests.count ? worker->spare_requests.items[--worker->spare_requests.count]
+                                                           : mem_new(sizeof(*request));
+    memset(&request->client, 0, sizeof(*request) - offsetof(struct request, client));
+    request->client = client;
+    request->job.command = NULL;
+    request->job.chained = false;
+    request->job.end = on_job_end;
+    request->job.lane = lane_ref(client->lane);
+    request->job.own_lane = lane_ref(client->own_lane);
+    request->job.call.progress.link = NULL;
+    return request;
+}
+
+struct request *request_new_child(struct request *parent, struct slice raw)
+{
+    struct request *child = request_new(parent->client);
+    child->parent = parent;
+    child->permitted = true;
+    buf_set(&child->job.request.raw, raw);
+    resp_command_index(&child->job.request);
+    return child;
+}
+
+void request_move_to(struct request *child, int db)
+{
+    struct job *job = &child->job;
+    struct backend *backend = request_worker(child)->backend;
+    if (db == job->lane->db)
+        return;
+    lane_unref(job->lane);
+    lane_unref(job->own_lane);
+    job->own_lane = lane_ref(backend_own_lane(backend, db, job->lane->resp3));
+    job->lane = lane_ref(backend_user_lane(backend, buf_slice(&job->lane->user), buf_slice(&job->lane->password), db, job->lane->resp3));
+}
+
+static void release_catalog(struct request *request)
+{
+    if (request->job.catalog)
+        watch_release(&request_worker(request)->station.watch, request->job.catalog);
+    request->job.catalog = NULL;
+}
+
+/* A finished request may wait long for a slow reader, and must not keep keys or tools waiting. */
+static void release(struct request *request)
+{
+    if (request->hold)
+        hold_release(request->hold);
+    if (request->state)
+        request->free_state(request->state);
+    request->hold = request->state = NULL;
+    release_catalog(request);
+}
+
+void request_destroy(struct request *request)
+{
+    resp_command_deinit(&request->job.request);
+    VEC_FREE(request->job.keys);
+    buf_deinit(&request->job.reply);
+    buf_deinit(&request->job.out);
+    buf_deinit(&request->job.notes);
+    free(request);
+}
+
+void request_free(struct request *request)
+{
+    struct worker *worker = request_worker(request);
+    struct job *job = &request->job;
+    release(request);
+    if (request->batch) {
+        batch_deinit(request->batch);
+        free(request->batch);
+    }
+    lane_unref(job->lane);
+    lane_unref(job->own_lane);
+    if (worker->spare_requests.count >= SPARE_REQUESTS || job->request.args.room > KEPT_ITEMS) {
+        request_destroy(request);
+        return;
+    }
+    job->keys.count = job->request.args.count = 0;
+    buf_reset(&job->request.raw, KEPT_BYTES);
+    buf_reset(&job->reply, KEPT_BYTES);
+    buf_reset(&job->out, 2 * (size_t)KEPT_BYTES);
+    VEC_PUSH(worker->spare_requests, request);
+}
+
+struct batch *request_batch(struct request *request, struct lane *lane)
+{
+    if (!request->batch) {
+        request->batch = mem_new(sizeof(*request->batch));
+        batch_init(request->batch, request_worker(request)->backend, lane);
+        request->batch->owner = request;
+    }
+    batch_rebind(request->batch, lane, 0);
+    return request->batch;
+}
+
+void *request_new_state(struct request *request, size_t size, void (*free_state)(void *state))
+{
+    if (request->state)
+        request->free_state(request->state);
+    request->free_state = free_state;
+    return request->state = mem_new(size);
+}
+
+/* Finishing */
+
+static void note_writes(struct request *request)
+{
+    struct backend *backend = request_worker(request)->backend;
+    if (request->job.keys.count && request_may_write(request) && request->route != ROUTE_QUEUED)
+        request->client->written_nodes |= UINT64_C(1) << backend_owner(backend, request_slot(request))->index % 64;
+}
+
+void request_finish(struct request *request)
+{
+    struct client *client = request->client;
+    if (request->flight.leader && order_overtook(request))
+        return;
+    note_writes(request);
+    request->reply_len += request->job.reply.len;
+    request->done = true;
+    release(request);
+    if (request->parent) {
+        request->parent->on_child(request->parent, request);
+        return;
+    }
+    bool replays = order_land(request);
+    client_advance(client);
+    if (replays)
+        order_replay(client);
+}
+
+void request_reply(struct request *request, struct slice reply)
+{
+    struct client *client = request->client;
+    request->job.reply.len = 0;
+    if (client->first == request && !request->muted && !client->conn.closed) {
+        buf_add(conn_output(&client->conn), reply);
+        request->reply_len = reply.len;
+    } else {
+        buf_add(&request->job.reply, reply);
+    }
+    request_finish(request);
+}
+
+void request_fail(struct request *request, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    request->job.reply.len = 0;
+    resp_add_verror(&request->job.reply, format, args);
+    va_end(args);
+    request_finish(request);
+}
+
+void request_conclude(struct request *request, enum call_outcome outcome, struct slice reply)
+{
+    /* Redis ends the connections of a user who is deleted; this is how that reaches the proxy's. */
+    if (outcome == CALL_BOUNCED && resp_is_error_code(reply, "WRONGPASS"))
+        client_quit(request->client);
+    if (outcome == CALL_STALE || (outcome == CALL_BOUNCED && request->job.chained))
+        job_end_with(&request->job, outcome, reply);
+    else
+        request_reply(request, reply);
+}
+
+static void on_job_end(struct job *job, enum job_end end)
+{
+    struct request *request = CONTAINER_OF(job, struct request, job);
+    if (end == JOB_DONE) {
+        request_finish(request);
+    } else if (end == JOB_PIN) {
+        job->reply.len = 0;
+        request_hold_keys(request, request_forward);
+    } else if (request->parent) {
+        request_restart(request);
+    } else {
+        release(request);
+        order_park(request);
+    }
+}
+
+/* Running */
+
+void request_send(struct request *request, struct slice bytes, const struct script *script,
+                  void (*done)(struct call *call, enum call_outcome outcome, struct slice reply))
+{
+    struct job *job = &request->job;
+    job->call = (struct call){
+        .request = bytes,
+        .lane = job->lane,
+        .slot = request_slot(request),
+        .flags = (request_may_write(request) ? 0 : CALL_REPEATABLE) | (job->chained ? CALL_ONCE : 0) |
+                 (request->blocks ? CALL_BLOCKING : request->bulky ? CALL_PRIVATE : 0),
+        .serial = job->keys.count && job->catalog ? job->catalog->serial : 0,
+        .script = script,
+        .source = &request->client->source,
+        .done = done,
+    };
+    backend_send(request_worker(request)->backend, &job->call);
+}
+
+static void on_forwarded(struct call *call, enum call_outcome outcome, struct slice reply)
+{
+    struct request *request = CONTAINER_OF(call, struct request, job.call);
+    if (request->blocks)
+        request->client->profile.blocked = false;
+    /* The command may yet run, so its keys stay pinned until their lease is up. */
+    if (outcome == CALL_FAILED && request->hold && !call->progress.cancelled)
+        hold_forfeit(request->hold);
+    request_conclude(request, outcome, reply);
+}
+
+bool request_begin_blocking(struct request *request)
+{
+    struct client *client = request->client;
+    if (client->conn.closed || client->worker->drain_until_ms) {
+        request_fail(request, "ERR keyfold: the proxy is shutting down");
+        return false;
+    }
+    /* It may block for hours; its hold, if it has keys, follows the catalog instead. */
+    release_catalog(request);
+    client->profile.blocked = true;
+    return true;
+}
+
+void request_forward(struct request *request)
+{
+    if (!request->blocks || request_begin_blocking(request))
+        request_send(request, buf_slice(&request->job.request.raw), NULL, on_forwarded);
+}
+
+static void on_held(void *owner, struct slice error)
+{
+    struct request *request = owner;
+    if (error.len) {
+        request_reply(request, error);
+        return;
+    }
+    /* The hold has followed any change of the rules. */
+    struct catalog *old = request->job.catalog;
+    request->job.catalog = watch_hold(worker_catalog(request_worker(request)));
+    watch_release(&request_worker(request)->station.watch, old);
+    VEC_FOREACH (key, request->job.keys)
+        key->rule = NULL;
+    request->rule = NULL;
+    request->then(request);
+}
+
+void request_hold_keys(struct request *request, void (*then)(struct request *request))
+{
+    request->then = then;
+    if (!request->hold)
+        request->hold = hold_new(request_worker(request));
+    VEC_FOREACH (key, request->job.keys)
+        hold_add(request->hold, key->db, key->name, request->job.command->flags & COMMAND_DENYOOM);
+    hold_acquire(request->hold, request->job.lane->resp3, on_held, request);
+}
+
+/* Whether Redis will see the command itself, from the user's own connection, before anything is
+ * done on its behalf. */
+static bool redis_checks_access(const struct request *request)
+{
+    return request->route == ROUTE_PLAIN || request->route == ROUTE_FANOUT || request->route == ROUTE_ANSWERED ||
+           (request->job.command->flags & COMMAND_NO_AUTH);
+}
+
+void request_run(struct request *request)
+{
+    if (!request->job.lane->own && !request->permitted && !redis_checks_access(request)) {
+        access_check(request);
+        return;
+    }
+    switch (request->route) {
+    case ROUTE_ANSWERED:
+        request_finish(request);
+        break;
+    case ROUTE_QUEUED:
+        transaction_queue(request);
+        break;
+    case ROUTE_VERB:
+        request->verb->run(request);
+        break;
+    case ROUTE_PLAIN:
+        request_forward(request);
+        break;
+    case ROUTE_HELD:
+        request_hold_keys(request, request_forward);
+        break;
+    case ROUTE_FEATURE:
+        features[request->rule->kind]->run(request_worker(request)->locals[request->rule->kind], &request->job);
+        break;
+    case ROUTE_SPLIT:
+        split_run(request);
+        break;
+    case ROUTE_FANOUT:
+        admin_fanout(request);
+        break;
+    }
+}
+
+void request_restart(struct request *request)
+{
+    release(request);
+    request->job.reply.len = 0;
+    request_plan(request);
+    request_run(request);
+}

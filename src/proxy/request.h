@@ -1,0 +1,142 @@
+/* One command of a client, from its bytes to its reply:
+ *
+ *     request_plan     what it is, where its keys are, and by which route it will run
+ *     order_submit     waits until it cannot overtake anything that it must follow
+ *     request_run      asks Redis whether the user may, where Redis would not see the command itself
+ *     ...the route...
+ *     request_finish   the reply leaves once those before it have
+ *
+ * Finishing may free the request at once, so nothing touches it afterwards. */
+#pragma once
+
+#include "backend/batch.h"
+#include "proxy/client.h"
+
+enum route {
+    ROUTE_ANSWERED, /* planning has already written the reply */
+    ROUTE_QUEUED,   /* into the open transaction */
+    ROUTE_VERB,     /* the proxy's own handler: verbs.h */
+    ROUTE_PLAIN,    /* to Redis as it is */
+    ROUTE_HELD,     /* the same, with its keys pinned: hold.h */
+    ROUTE_FEATURE,
+    ROUTE_SPLIT,    /* into one request for each slot */
+    ROUTE_FANOUT,   /* to every primary */
+};
+
+enum ordering {
+    ORDER_FREE,      /* it depends on nothing in flight */
+    ORDER_KEYED,     /* it follows what has the same keys */
+    ORDER_KEYLESS,   /* it follows all that has keys */
+    ORDER_EXCLUSIVE, /* it runs alone */
+};
+
+struct request {
+    struct job job;
+    struct client *client;
+    struct request *next;
+
+    /* The plan. */
+    const struct verb *verb;
+    enum route route;
+    enum ordering ordering;
+    enum job_path path;
+    const struct rule *rule; /* of its first key that has one */
+    bool blocks;
+    bool bulky; /* Redis may cut the connection that brings it so long an argument */
+
+    /* A request made by another has a parent, and no place among the client's. */
+    struct request *parent;
+    void (*on_child)(struct request *parent, struct request *child);
+
+    /* order.c's. */
+    struct flight_record {
+        bool flying, parked, keyless, tracked, featured, gathered_write, slow_write;
+        struct request *leader, *rider;
+    } flight;
+
+    /* For its route, and freed with it. */
+    struct hold *hold;
+    struct batch *batch;
+    void *state;
+    void (*free_state)(void *state);
+    void (*then)(struct request *request); /* after its keys are held, or its password is taken */
+
+    bool permitted, muted, done;
+    size_t reply_len;
+};
+
+struct request *request_new(struct client *client);
+/* A request for these bytes, which keyfold has parsed before, in the parent's session. */
+struct request *request_new_child(struct request *parent, struct slice raw);
+/* Puts a new child in another database. */
+void request_move_to(struct request *child, int db);
+void request_free(struct request *request);
+void request_destroy(struct request *request); /* a spare one */
+
+void request_plan(struct request *request);
+/* The part of planning that finds the command and its keys in `db`. False if it has written an error. */
+MUST_CHECK bool request_resolve(struct request *request, int db);
+void request_run(struct request *request);
+/* Plans it again under the current catalog, and runs it. */
+void request_restart(struct request *request);
+/* Pins its keys, and then calls `then` unless that fails. */
+void request_hold_keys(struct request *request, void (*then)(struct request *request));
+/* Sends `bytes`, or else the request itself, in the client's lane. */
+void request_send(struct request *request, struct slice bytes, const struct script *script,
+                  void (*done)(struct call *call, enum call_outcome outcome, struct slice reply));
+void request_forward(struct request *request);
+/* Before the call that blocks. False if it has failed the request instead. */
+MUST_CHECK bool request_begin_blocking(struct request *request);
+
+/* Its batch, emptied, in this lane. */
+struct batch *request_batch(struct request *request, struct lane *lane);
+void *request_new_state(struct request *request, size_t size, void (*free_state)(void *state));
+
+/* `job.reply` holds the reply. */
+void request_finish(struct request *request);
+void request_reply(struct request *request, struct slice reply);
+void request_fail(struct request *request, const char *format, ...) PRINTF_LIKE(2);
+/* Finishes with the outcome of the call that mattered, or has the request run again. */
+void request_conclude(struct request *request, enum call_outcome outcome, struct slice reply);
+
+static inline struct worker *request_worker(const struct request *request)
+{
+    return request->client->worker;
+}
+
+static inline struct slice request_arg(const struct request *request, size_t index)
+{
+    return index < request->job.request.args.count ? request->job.request.args.items[index] : SLICE("");
+}
+
+static inline size_t request_arg_count(const struct request *request)
+{
+    return request->job.request.args.count;
+}
+
+static inline int request_slot(const struct request *request)
+{
+    return request->job.keys.count ? request->job.keys.items[0].slot : SLOT_ANY;
+}
+
+static inline bool request_is(const struct request *request, const char *name)
+{
+    return strcmp(request->job.command->name, name) == 0;
+}
+
+/* Scripts have neither flag, and may write. */
+static inline bool request_may_write(const struct request *request)
+{
+    return request->job.command && !(request->job.command->flags & COMMAND_READONLY);
+}
+
+/* Whether Redis can take all of its keys in one command. */
+bool request_in_one_slot(const struct request *request);
+
+/* Whether it acts on the keyspace as a whole, as SWAPDB does and later commands may, while there
+ * are rules that it would know nothing of. */
+bool request_sweeps_keyspace(const struct request *request);
+
+#define CROSSSLOT_ERROR "CROSSSLOT Keys in request don't hash to the same slot"
+#define SYNTAX_ERROR "ERR syntax error"
+#define NOT_AN_INTEGER "ERR value is not an integer or out of range"

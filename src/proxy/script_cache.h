@@ -1,0 +1,27 @@
+/* The scripts that clients have sent, by SHA-1, so that EVALSHA can be given its guard. It is shared
+ * by all threads, and forgets the least recently used when full; a client then gets NOSCRIPT. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include <uthash.h>
+
+#include "backend/script.h"
+
+/* Only `loaded` ever changes. */
+struct client_script {
+    struct script plain, guarded;
+    _Atomic bool loaded; /* Redis has been sent `guarded` */
+    _Atomic size_t refs;
+    UT_hash_handle hh;
+};
+
+struct script_cache *script_cache_new(void);
+void script_cache_free(struct script_cache *cache);
+void script_cache_clear(struct script_cache *cache);
+
+/* Both return a new reference; the first, NULL if the script is unknown. */
+struct client_script *script_cache_find(struct script_cache *cache, struct slice sha);
+struct client_script *script_cache_add(struct script_cache *cache, struct slice body);
+void script_cache_forget(struct script_cache *cache, struct client_script *script);
+void client_script_unref(void *script);

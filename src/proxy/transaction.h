@@ -1,0 +1,41 @@
+/* MULTI, EXEC and WATCH. The proxy queues the commands, and at EXEC sends them in one piece, on a
+ * shared connection unless keys are watched. Their keys are pinned meanwhile, so that Redis runs them
+ * as they are; a transaction that only reads looks into the buckets instead, and writes nothing. */
+#pragma once
+
+#include "proxy/request.h"
+
+struct transaction {
+    bool open;    /* MULTI has been sent */
+    bool spoiled; /* a command was refused: EXEC aborts */
+    struct bag queued;
+    size_t bytes; /* of all that it holds */
+    unsigned attempts;
+    bool must_pin;
+
+    VEC(struct hold *) watches;
+    struct link *link; /* the one that Redis knows the watches on */
+    int link_db, slot;
+    bool doomed; /* a watch has been lost: EXEC fails as if its key had changed */
+};
+
+static inline bool transaction_is_open(const struct client *client)
+{
+    return client->transaction && client->transaction->open;
+}
+
+void transaction_multi(struct request *request);
+void transaction_discard(struct request *request);
+void transaction_watch(struct request *request);
+void transaction_unwatch(struct request *request);
+void transaction_exec(struct request *request);
+void transaction_queue(struct request *request);
+
+/* The request has been refused, and its reply holds the error. */
+void transaction_spoil(struct request *request);
+/* Forgets the client's transaction and watches, if it has any. */
+void transaction_end(struct client *client);
+/* Whether the watches can still be trusted, for a command in this lane. */
+bool transaction_watches_hold(const struct transaction *transaction, const struct lane *lane);
+/* Appends a SELECT if the watches' link is in another database than `db`, and says how many commands. */
+size_t transaction_align_link(struct transaction *transaction, int db, struct buf *out);

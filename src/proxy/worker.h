@@ -1,0 +1,44 @@
+/* A thread that serves clients. All that hangs on a worker belongs to its thread. */
+#pragma once
+
+#include "proxy/guard.h"
+#include "proxy/mailbox.h"
+#include "proxy/server.h"
+
+enum { BUSY_KEYS = 1 << 14 };
+
+struct worker {
+    struct server *server;
+    struct station station;
+    struct backend *backend; /* the station's */
+    struct mailbox mailbox;
+    struct tuning tuning;
+    void *locals[RULE_KINDS];
+
+    struct client *clients;       /* a list */
+    struct hold *holds;           /* a list */
+    struct subscriber *subscribers; /* a list */
+    struct doorman *doorman;
+    struct policy policy;
+    size_t errands; /* work in flight that no client waits for */
+    VEC(struct request *) spare_requests;
+    /* How many requests in flight have a key with each hash: a filter for order.c. */
+    uint32_t busy_keys[BUSY_KEYS];
+
+    struct timer tick;
+    unsigned ticks;
+    int64_t drain_until_ms; /* 0 unless it is draining */
+};
+
+/* Needs worker_finish() either way. */
+MUST_CHECK bool worker_start(struct worker *worker, struct server *server, struct error *err);
+/* After MESSAGE_DRAIN; waits for the thread. */
+void worker_finish(struct worker *worker);
+
+static inline struct catalog *worker_catalog(const struct worker *worker)
+{
+    return worker->station.watch.current;
+}
+
+/* The rule under which a feature may store this key, or NULL. */
+const struct rule *worker_rule_for(struct worker *worker, const struct catalog *catalog, int db, struct slice key);

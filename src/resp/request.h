@@ -1,0 +1,38 @@
+/* The parser for what clients send: arrays of bulk strings, and inline commands. It does no I/O
+ * and is incremental: offer the same bytes again with more behind them, and it goes on from where
+ * it stopped. Errors are worded as Redis words them. */
+#pragma once
+
+#include "base/buf.h"
+#include "base/error.h"
+#include "base/mem.h"
+
+enum resp_status { RESP_COMPLETE, RESP_INCOMPLETE, RESP_INVALID };
+
+struct resp_limits {
+    int64_t max_bulk;
+    bool authenticated; /* strangers may send only small requests */
+};
+
+/* All zeroes between requests. */
+struct resp_parser {
+    size_t at;
+    int64_t args_left;
+};
+
+/* One command. `raw` is always in array form, and `args` are spans of it. */
+struct resp_command {
+    struct buf raw;
+    VEC(struct slice) args;
+};
+
+/* Finds where the first request in `input` ends. */
+MUST_CHECK enum resp_status resp_frame_request(struct resp_parser *parser, struct slice input,
+                                               struct resp_limits limits, size_t *len,
+                                               struct error *err);
+/* Copies a framed request into `command`. An empty line or array gives no arguments. */
+MUST_CHECK bool resp_command_load(struct resp_command *command, struct slice frame,
+                                  struct error *err);
+/* Sets `args` from a `raw` that keyfold wrote itself. */
+void resp_command_index(struct resp_command *command);
+void resp_command_deinit(struct resp_command *command);
