@@ -16,7 +16,8 @@ static struct lane *lane_new(struct slice user, struct slice password, bool auth
 
 static struct lane *own_lane_new(const struct target *target)
 {
-    struct lane *lane = lane_new(buf_slice(&target->user), buf_slice(&target->password), target->authenticates);
+    struct lane *lane =
+        lane_new(buf_slice(&target->user), buf_slice(&target->password), target->authenticates);
     lane->own = true;
     return lane;
 }
@@ -50,7 +51,8 @@ struct lane *backend_user_lane(struct backend *backend, struct slice user, struc
 
 struct lane *backend_own_lane(struct backend *backend, int db, bool resp3)
 {
-    return backend_user_lane(backend, buf_slice(&backend->options.target->user), SLICE(""), db, resp3);
+    return backend_user_lane(backend, buf_slice(&backend->options.target->user), SLICE(""), db,
+                             resp3);
 }
 
 static void drop_unused_lanes(struct backend *backend)
@@ -82,7 +84,8 @@ static void retry(struct timer *timer)
     route_retry_all(CONTAINER_OF(timer, struct backend, retry));
 }
 
-struct backend *backend_connect(struct loop *loop, struct backend_options options, struct error *err)
+struct backend *backend_connect(struct loop *loop, struct backend_options options,
+                                struct error *err)
 {
     struct backend *backend = mem_new(sizeof(*backend));
     backend->loop = loop;
@@ -94,9 +97,10 @@ struct backend *backend_connect(struct loop *loop, struct backend_options option
     backend->control = lane_ref(backend_own_lane(backend, 0, false));
     backend->scratch = own_lane_new(options.target);
     if (options.target->sentinel_name)
-        backend->sentinel = lane_new(slice_of(options.sentinel_user ? options.sentinel_user : "default"),
-                                     slice_of(options.sentinel_password ? options.sentinel_password : ""),
-                                     options.sentinel_password);
+        backend->sentinel =
+            lane_new(slice_of(options.sentinel_user ? options.sentinel_user : "default"),
+                     slice_of(options.sentinel_password ? options.sentinel_password : ""),
+                     options.sentinel_password);
     timer_init(&backend->retry, loop, retry);
     timer_init(&backend->housekeeping, loop, keep_house);
     timer_start(&backend->housekeeping, HOUSEKEEPING_MS);
@@ -185,8 +189,10 @@ void backend_name_anchors(struct backend *backend, struct slice suffix)
         struct errand *errand = mem_new(sizeof(*errand));
         /* Unlike CLIENT SETNAME, HELLO needs no permission and works while Redis is busy. */
         resp_add_command(&errand->request, "HELLO 2 SETNAME %b", buf_slice(&backend->anchor_name));
-        errand->call = (struct call){.request = buf_slice(&errand->request), .node = *node,
-                                     .flags = CALL_CONTROL, .done = end_errand};
+        errand->call = (struct call){.request = buf_slice(&errand->request),
+                                     .node = *node,
+                                     .flags = CALL_CONTROL,
+                                     .done = end_errand};
         backend_send(backend, &errand->call);
     }
 }

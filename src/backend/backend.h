@@ -1,6 +1,7 @@
 /* The Redis behind keyfold, as one thread sees it: standalone, Cluster, or found through Sentinel.
- * It takes calls and sees each through redirects, failover and reconnects, until `timeout_ms` is up.
- * A write is sent again only if Redis said that it did not run it, or it never left this machine.
+ * It takes calls and sees each through redirects, failover and reconnects, until `timeout_ms` is
+ * up. A write is sent again only if Redis said that it did not run it, or it never left this
+ * machine.
  *
  * A backend and everything that it hands out belong to the thread of its loop. */
 #pragma once
@@ -60,8 +61,8 @@ struct backend {
     } discovery;
 
     VEC(struct lane *) lanes;
-    struct lane *control;  /* keyfold's own user, database 0, RESP2 */
-    struct lane *scratch;  /* the same, on connections whose user callers may change */
+    struct lane *control; /* keyfold's own user, database 0, RESP2 */
+    struct lane *scratch; /* the same, on connections whose user callers may change */
     struct lane *sentinel;
 
     struct call_queue delayed;
@@ -86,8 +87,10 @@ void backend_reconfigure(struct backend *backend, SSL_CTX *tls, int64_t timeout_
 void backend_send(struct backend *backend, struct call *call);
 /* Hastens the end of a private call, by closing its connection if it has one. */
 void backend_cancel(struct call *call);
-/* Whether a new call for `slot` in `lane` would go out right behind `call`, which is on its first try. */
-bool backend_would_follow(struct backend *backend, const struct call *call, int slot, const struct lane *lane);
+/* Whether a new call for `slot` in `lane` would go out right behind `call`, which is on its first
+ * try. */
+bool backend_would_follow(struct backend *backend, const struct call *call, int slot,
+                          const struct lane *lane);
 
 struct node *backend_owner(struct backend *backend, int slot);
 /* Whether Redis can run a command on keys of these two slots. */

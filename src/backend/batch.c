@@ -59,8 +59,11 @@ struct step *batch_add(struct batch *batch, int slot, unsigned flags)
     step->tag = 0;
     buf_reset(&step->request, KEPT_BUFFER);
     buf_reset(&step->reply, KEPT_BUFFER);
-    step->call = (struct call){.lane = batch->lane, .slot = slot, .flags = flags,
-                               .serial = batch->serial, .done = on_step};
+    step->call = (struct call){.lane = batch->lane,
+                               .slot = slot,
+                               .flags = flags,
+                               .serial = batch->serial,
+                               .done = on_step};
     return step;
 }
 

@@ -15,7 +15,7 @@ struct step {
 struct batch {
     struct backend *backend;
     struct lane *lane;
-    uint64_t serial;           /* given to each call */
+    uint64_t serial;          /* given to each call */
     VEC(struct step *) steps; /* the first `count` are in use */
     size_t count, pending;
     bool stale; /* some call ended as CALL_STALE */

@@ -15,11 +15,11 @@ struct lane {
 };
 
 enum call_flags {
-    CALL_REPEATABLE = 1 << 0,     /* safe to repeat when it is unknown whether it ran */
-    CALL_ONCE = 1 << 1,     /* ends as CALL_BOUNCED where it would have been sent again */
-    CALL_PRIVATE = 1 << 2,  /* gets a connection to itself, from the pool */
-    CALL_BLOCKING = 1 << 3, /* private, and Redis may take any time over it */
-    CALL_CONTROL = 1 << 4,  /* goes on its node's anchor, admitted or not, and never waits */
+    CALL_REPEATABLE = 1 << 0, /* safe to repeat when it is unknown whether it ran */
+    CALL_ONCE = 1 << 1,       /* ends as CALL_BOUNCED where it would have been sent again */
+    CALL_PRIVATE = 1 << 2,    /* gets a connection to itself, from the pool */
+    CALL_BLOCKING = 1 << 3,   /* private, and Redis may take any time over it */
+    CALL_CONTROL = 1 << 4,    /* goes on its node's anchor, admitted or not, and never waits */
 };
 
 enum call_outcome {

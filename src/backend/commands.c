@@ -37,7 +37,10 @@ static void parse_spec(struct command *command, struct slice text)
         return;
     bool by_keyword = slice_is(begins_by, "keyword");
     struct key_spec spec = {
-        .keyword = by_keyword ? slice_dup(resp_peek(resp_map_get(resp_map_get(begin, "spec"), "keyword")).text) : NULL,
+        .keyword =
+            by_keyword
+                ? slice_dup(resp_peek(resp_map_get(resp_map_get(begin, "spec"), "keyword")).text)
+                : NULL,
         .start = spec_int(begin, by_keyword ? "startfrom" : "index"),
         .counted = slice_is(finds_by, "keynum"),
         .count_at = spec_int(find, "keynumidx"),
@@ -72,7 +75,8 @@ static void parse_traits(struct command *command, struct slice flags, struct sli
         {"request_policy:all_shards", COMMAND_ALL_NODES},
     };
     for (size_t i = 0; i < COUNT_OF(words); i++)
-        if (list_has(flags, words[i].word) || list_has(categories, words[i].word) || list_has(tips, words[i].word))
+        if (list_has(flags, words[i].word) || list_has(categories, words[i].word) ||
+            list_has(tips, words[i].word))
             command->flags |= words[i].flag;
     if (list_has(tips, "response_policy:one_succeeded"))
         command->merge = MERGE_ANY_SUCCESS;
@@ -83,7 +87,8 @@ static void parse_traits(struct command *command, struct slice flags, struct sli
 }
 
 /* name, arity, flags, first key, last key, step, categories, tips, key specs, subcommands */
-static struct command *parse_command(struct commands *commands, struct slice text, struct slice *subcommands)
+static struct command *parse_command(struct commands *commands, struct slice text,
+                                     struct slice *subcommands)
 {
     struct command *command = mem_new(sizeof(*command));
     command->index = commands->all.count;
@@ -96,15 +101,19 @@ static struct command *parse_command(struct commands *commands, struct slice tex
     command->word = slice_of(bar ? bar + 1 : command->name);
     command->arity = resp_next(&text).number;
     struct slice flags = resp_take(&text);
-    int64_t first = resp_next(&text).number, last = resp_next(&text).number, step = resp_next(&text).number;
+    int64_t first = resp_next(&text).number, last = resp_next(&text).number,
+            step = resp_next(&text).number;
     struct slice categories = resp_take(&text), tips = resp_take(&text), specs = resp_take(&text);
     *subcommands = resp_take(&text);
 
     parse_traits(command, flags, categories, tips);
     for (resp_next(&specs); specs.len;)
         parse_spec(command, resp_take(&specs));
-    if (command->specs.count == 0 && first > 0 && first < INT16_MAX && step > 0 && step < INT16_MAX && last > INT16_MIN && last < INT16_MAX)
-        VEC_PUSH(command->specs, (struct key_spec){.start = first, .last = last < 0 ? last : last - first, .step = step});
+    if (command->specs.count == 0 && first > 0 && first < INT16_MAX && step > 0 &&
+        step < INT16_MAX && last > INT16_MIN && last < INT16_MAX)
+        VEC_PUSH(command->specs, (struct key_spec){.start = first,
+                                                   .last = last < 0 ? last : last - first,
+                                                   .step = step});
     return command;
 }
 
@@ -130,7 +139,8 @@ bool commands_parse(struct commands *commands, struct slice reply, struct error 
             at++;
         commands->by_name[at & commands->mask] = *command;
     }
-    return commands_named(commands, SLICE("get")) || FAIL(err, "the reply to COMMAND does not list GET");
+    return commands_named(commands, SLICE("get")) ||
+           FAIL(err, "the reply to COMMAND does not list GET");
 }
 
 bool commands_load(struct commands *commands, struct backend *backend, struct error *err)
@@ -187,7 +197,8 @@ static const struct command *resolve_subcommand(const struct command *parent, st
     snprintf(upper, sizeof(upper), "%s", parent->name);
     for (char *at = upper; *at; at++)
         *at = (char)toupper((unsigned char)*at);
-    resp_add_error(refusal, "ERR unknown subcommand '%.*s'. Try %s HELP.", SLICE_ARG(slice_head(word, 128)), upper);
+    resp_add_error(refusal, "ERR unknown subcommand '%.*s'. Try %s HELP.",
+                   SLICE_ARG(slice_head(word, 128)), upper);
     return NULL;
 }
 
@@ -199,7 +210,8 @@ const struct command *commands_resolve(const struct commands *commands, const st
         refuse_unknown(args, count, refusal);
         return NULL;
     }
-    if (command->subcommands.count && count > 1 && !(command = resolve_subcommand(command, args[1], refusal)))
+    if (command->subcommands.count && count > 1 &&
+        !(command = resolve_subcommand(command, args[1], refusal)))
         return NULL;
     if (command->arity > 0 ? command->arity == (int64_t)count : -command->arity <= (int64_t)count)
         return command;
@@ -213,7 +225,8 @@ static int64_t find_start(const struct key_spec *spec, const struct slice *args,
     if (!spec->keyword)
         return spec->start;
     int64_t direction = spec->start > 0 ? 1 : -1;
-    for (int64_t at = spec->start > 0 ? spec->start : count + spec->start; at > 0 && at < count; at += direction)
+    for (int64_t at = spec->start > 0 ? spec->start : count + spec->start; at > 0 && at < count;
+         at += direction)
         if (slice_is(args[at], spec->keyword))
             return at + 1;
     return 0;

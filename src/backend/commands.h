@@ -45,7 +45,8 @@ struct commands {
     size_t mask;
 };
 
-MUST_CHECK bool commands_load(struct commands *commands, struct backend *backend, struct error *err);
+MUST_CHECK bool commands_load(struct commands *commands, struct backend *backend,
+                              struct error *err);
 /* `commands` needs commands_deinit() either way. */
 MUST_CHECK bool commands_parse(struct commands *commands, struct slice reply, struct error *err);
 void commands_deinit(struct commands *commands);

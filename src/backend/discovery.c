@@ -67,7 +67,8 @@ static bool apply_topology(struct node *source, struct slice reply, struct error
         VEC_FOREACH (node, backend->nodes)
             (*node)->primary = false;
         VEC_FOREACH (member, topology.members)
-            apply_member(member->address.host[0] ? node_at(backend, &member->address) : source, member);
+            apply_member(member->address.host[0] ? node_at(backend, &member->address) : source,
+                         member);
         list_primaries(backend);
     }
     topology_deinit(&topology);
@@ -100,7 +101,8 @@ static bool apply_sentinel(struct backend *backend, struct slice reply, struct e
     if (old && node != old) {
         log_info("Sentinel names %s as the primary", address_text(&address).text);
         /* A live one answers what it has been sent; a silent one is not waited for. */
-        if (old->anchor && old->anchor->calls.first && backend->loop->now_ms - old->anchor->heard_ms > CLUSTER_POLL_MS)
+        if (old->anchor && old->anchor->calls.first &&
+            backend->loop->now_ms - old->anchor->heard_ms > CLUSTER_POLL_MS)
             node_close_links(old, "it failed over");
     }
     if (node != old)
@@ -111,7 +113,8 @@ static bool apply_sentinel(struct backend *backend, struct slice reply, struct e
 static bool apply(struct node *source, struct slice reply, struct error *err)
 {
     struct backend *backend = source->backend;
-    return backend->sentinel ? apply_sentinel(backend, reply, err) : apply_topology(source, reply, err);
+    return backend->sentinel ? apply_sentinel(backend, reply, err)
+                             : apply_topology(source, reply, err);
 }
 
 static void on_probe(struct call *call, enum call_outcome outcome, struct slice reply)
@@ -119,7 +122,8 @@ static void on_probe(struct call *call, enum call_outcome outcome, struct slice 
     struct node *node = CONTAINER_OF(call, struct node, probe);
     struct error err;
     node->probing = false;
-    if (outcome == CALL_REPLIED && !resp_is_error_code(reply, "LOADING") && !apply(node, reply, &err))
+    if (outcome == CALL_REPLIED && !resp_is_error_code(reply, "LOADING") &&
+        !apply(node, reply, &err))
         log_warn("%s: %s", address_text(&node->address).text, err.text);
 }
 
@@ -145,7 +149,9 @@ static struct node *next_informant(struct backend *backend)
 void discovery_tick(struct backend *backend)
 {
     struct discovery *discovery = &backend->discovery;
-    int64_t interval = discovery->urgent ? URGENT_MS : backend->cluster ? CLUSTER_POLL_MS : SENTINEL_POLL_MS;
+    int64_t interval = discovery->urgent  ? URGENT_MS
+                       : backend->cluster ? CLUSTER_POLL_MS
+                                          : SENTINEL_POLL_MS;
     if (!backend->connected || backend->closing || !discovery->question.len ||
         backend->loop->now_ms - discovery->asked_ms < interval)
         return;
@@ -186,7 +192,8 @@ bool backend_on_hello(struct link *link, struct slice reply)
 void backend_on_ready(struct link *link)
 {
     struct node *node = link->node;
-    if (link->use == LINK_ANCHOR && node->backend->connected && (node->primary || node->waiting.first))
+    if (link->use == LINK_ANCHOR && node->backend->connected &&
+        (node->primary || node->waiting.first))
         node_seek_admission(node);
 }
 
@@ -215,12 +222,14 @@ static bool start_from_seed(struct batch *batch, struct node *seed, struct error
     struct backend *backend = seed->backend;
     struct slice reply;
     if (backend->sentinel)
-        return ask_topology(batch, seed, err) && ask(batch, backend->owners[0], SLICE("PING\r\n"), &reply, err);
+        return ask_topology(batch, seed, err) &&
+               ask(batch, backend->owners[0], SLICE("PING\r\n"), &reply, err);
     if (!ask(batch, seed, SLICE("PING\r\n"), &reply, err))
         return false;
     struct slice mode = resp_peek(resp_map_get(buf_slice(&backend->hello), "mode")).text;
     if (slice_is(mode, "sentinel"))
-        return FAIL(err, "%s is a Sentinel: use redis+sentinel://HOST:PORT/NAME", address_text(&seed->address).text);
+        return FAIL(err, "%s is a Sentinel: use redis+sentinel://HOST:PORT/NAME",
+                    address_text(&seed->address).text);
     backend->cluster = slice_is(mode, "cluster");
     if (!backend->cluster) {
         set_sole_primary(backend, seed);
@@ -237,7 +246,8 @@ bool discovery_start(struct backend *backend, struct error *err)
     struct discovery *discovery = &backend->discovery;
     if (backend->sentinel) {
         resp_add_command(&discovery->question, "SENTINEL MASTER %s", target->sentinel_name);
-        resp_add_command(&discovery->question, "SENTINEL GET-MASTER-ADDR-BY-NAME %s", target->sentinel_name);
+        resp_add_command(&discovery->question, "SENTINEL GET-MASTER-ADDR-BY-NAME %s",
+                         target->sentinel_name);
         VEC_FOREACH (seed, target->seeds) {
             struct node *sentinel = node_new(backend, seed);
             sentinel->sentinel = true;

@@ -20,15 +20,18 @@ bool info_read(struct backend *backend, int db, struct cluster_info *info, struc
     info->nodes.count = 0;
     for (size_t i = 0; read && i < batch.count; i++) {
         struct slice text = resp_peek(batch_reply(&batch, i)).text;
-        VEC_PUSH(info->nodes, (struct node_info){
-            .node = batch_step(&batch, i)->call.node,
-            .used_memory = number(text, "used_memory"),
-            .rss = number(text, "used_memory_rss"),
-            .maxmemory = number(text, "maxmemory"),
-            .system_memory = number(text, "total_system_memory"),
-            .keys = slice_int_or(resp_pair_field(resp_info_field(text, db_name), ',', "keys"), 0),
-            .forked = number(text, "rdb_bgsave_in_progress") || number(text, "aof_rewrite_in_progress"),
-        });
+        VEC_PUSH(info->nodes,
+                 (struct node_info){
+                     .node = batch_step(&batch, i)->call.node,
+                     .used_memory = number(text, "used_memory"),
+                     .rss = number(text, "used_memory_rss"),
+                     .maxmemory = number(text, "maxmemory"),
+                     .system_memory = number(text, "total_system_memory"),
+                     .keys = slice_int_or(
+                         resp_pair_field(resp_info_field(text, db_name), ',', "keys"), 0),
+                     .forked = number(text, "rdb_bgsave_in_progress") ||
+                               number(text, "aof_rewrite_in_progress"),
+                 });
     }
     batch_deinit(&batch);
     return read;

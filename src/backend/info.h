@@ -16,7 +16,8 @@ struct cluster_info {
 };
 
 /* Replaces what `info` held. All zeroes is an empty one. */
-MUST_CHECK bool info_read(struct backend *backend, int db, struct cluster_info *info, struct error *err);
+MUST_CHECK bool info_read(struct backend *backend, int db, struct cluster_info *info,
+                          struct error *err);
 void info_deinit(struct cluster_info *info);
 /* Asks every primary's allocator to give free pages back. Best effort: it may be forbidden. */
 void info_purge(struct backend *backend);

@@ -10,7 +10,8 @@ struct keyscan {
     VEC(struct keyscan_node {
         struct node *node;
         struct buf cursor; /* empty once it has finished */
-    }) nodes;
+    })
+    nodes;
     VEC(struct slice) keys; /* of the last round; they last until the next */
 };
 

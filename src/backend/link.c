@@ -60,7 +60,8 @@ static void on_handshake_reply(struct link *link, struct slice reply)
 static size_t replies_expected(const struct link *link)
 {
     const struct call *call = link->calls.first;
-    return link->handshake_left || !call || call->progress.awaits_asking ? 1 : 1 + call->more_replies;
+    return link->handshake_left || !call || call->progress.awaits_asking ? 1
+                                                                         : 1 + call->more_replies;
 }
 
 static void on_frame(struct link *link, struct slice frame)
@@ -88,7 +89,8 @@ static size_t on_input(struct conn *conn, struct slice input)
     size_t used = 0, len;
     while (used < input.len && !conn->closed) {
         struct slice rest = slice_from(input, used);
-        enum resp_status status = resp_frame_replies(&link->framer, rest, replies_expected(link), &len);
+        enum resp_status status =
+            resp_frame_replies(&link->framer, rest, replies_expected(link), &len);
         if (status == RESP_INVALID)
             conn_close(conn, "it does not speak the Redis protocol");
         if (status != RESP_COMPLETE)
@@ -116,7 +118,8 @@ static void send_handshake(struct link *link)
     struct backend *backend = link->node->backend;
     const struct lane *lane = link->lane;
     const char *protocol = lane->resp3 ? "3" : "2";
-    struct slice name = buf_slice(link->use == LINK_ANCHOR ? &backend->anchor_name : &backend->name);
+    struct slice name =
+        buf_slice(link->use == LINK_ANCHOR ? &backend->anchor_name : &backend->name);
     if (lane->authenticates)
         resp_add_command(out, "HELLO %s AUTH %b %b SETNAME %b", protocol, buf_slice(&lane->user),
                          buf_slice(&lane->password), name);
@@ -138,7 +141,8 @@ struct link *link_new(struct node *node, struct lane *lane, enum link_use use)
     link->heard_ms = backend->loop->now_ms;
     struct link **list = list_of(link);
     DL_APPEND(*list, link);
-    conn_dial(&link->conn, backend->loop, &handler, &node->address, backend->options.tls, &node->tls_name);
+    conn_dial(&link->conn, backend->loop, &handler, &node->address, backend->options.tls,
+              &node->tls_name);
     if (link->conn.closed)
         link->handshake_left = 1;
     else

@@ -22,11 +22,12 @@ struct link {
     struct link *prev, *next; /* in the node's list */
     struct call_queue calls;
     struct resp_framer framer;
-    int handshake_left;   /* replies */
-    struct buf refusal;   /* Redis's error, if it refused the handshake */
-    int64_t heard_ms;     /* the last input, or when the wait for some began */
-    bool gone;            /* closed and emptied; only a reserved link outlives that */
-    /* For a reserved RESP3 link: sees each push, and returns false if it answers the oldest call. */
+    int handshake_left; /* replies */
+    struct buf refusal; /* Redis's error, if it refused the handshake */
+    int64_t heard_ms;   /* the last input, or when the wait for some began */
+    bool gone;          /* closed and emptied; only a reserved link outlives that */
+    /* For a reserved RESP3 link: sees each push, and returns false if it answers the oldest call.
+     */
     bool (*on_push)(void *holder, struct link *link, struct slice push);
     void *holder;
 };

@@ -54,14 +54,16 @@ struct link *node_anchor(struct node *node)
 {
     struct backend *backend = node->backend;
     if (!node->anchor && !backend->closing && backend->loop->now_ms >= node->retry_at_ms)
-        node->anchor = link_new(node, node->sentinel ? backend->sentinel : backend->control, LINK_ANCHOR);
+        node->anchor =
+            link_new(node, node->sentinel ? backend->sentinel : backend->control, LINK_ANCHOR);
     return node->anchor;
 }
 
 void node_seek_admission(struct node *node)
 {
     struct backend *backend = node->backend;
-    if (node->admitted || backend->loop->now_ms < node->retry_at_ms || !link_is_ready(node_anchor(node)))
+    if (node->admitted || backend->loop->now_ms < node->retry_at_ms ||
+        !link_is_ready(node_anchor(node)))
         return;
     if (backend->gatekeeper)
         backend->gatekeeper(backend->gatekeeper_context);
@@ -83,7 +85,8 @@ void node_record_failure(struct node *node, const struct link *link)
 {
     struct slice cause = link->refusal.len ? resp_peek(buf_slice(&link->refusal)).text
                                            : slice_of(link->conn.failure);
-    error_set(&node->failure, "Redis at %s: %s", address_text(&node->address).text, quote(cause).text);
+    error_set(&node->failure, "Redis at %s: %s", address_text(&node->address).text,
+              quote(cause).text);
     if (node->failures == 0 && !node->backend->closing)
         log_warn("%s", node->failure.text);
 }

@@ -108,7 +108,9 @@ static void revisit(struct backend *backend, struct call *call)
     else if (call->via && call->via->conn.closed)
         end(call, CALL_BOUNCED, "the connection to Redis was lost", "");
     else if (expired || (call->flags & CALL_CONTROL))
-        end(call, CALL_BOUNCED, node->failure.text[0] ? node->failure.text : "no reply from Redis within the timeout", "");
+        end(call, CALL_BOUNCED,
+            node->failure.text[0] ? node->failure.text : "no reply from Redis within the timeout",
+            "");
     else if (is_stale(call, node))
         end(call, CALL_STALE, "the rules changed while Redis was out of reach; try again", "");
     else
@@ -220,7 +222,8 @@ static bool handle_refusal(struct node *node, struct call *call, struct slice re
     struct backend *backend = node->backend;
     struct call_progress *progress = &call->progress;
     struct slice text = resp_peek(refusal).text;
-    bool unloaded = call->script && !progress->with_body && slice_starts(text, SLICE("NOSCRIPT No matching"));
+    bool unloaded =
+        call->script && !progress->with_body && slice_starts(text, SLICE("NOSCRIPT No matching"));
     bool redirected = take_redirect(node, call, text);
     /* A lone server's LOADING or READONLY is its own word to the client, and later commands of
      * that client may already have run. */
@@ -282,7 +285,8 @@ static void rescue(struct link *link, struct call *call, bool lost, const char *
     if (link->refusal.len && link->use != LINK_ANCHOR)
         call->done(call, CALL_BOUNCED, buf_slice(&link->refusal));
     else if (lost)
-        end(call, CALL_FAILED, cause, call->flags & CALL_REPEATABLE ? "" : "; the command may or may not have run");
+        end(call, CALL_FAILED, cause,
+            call->flags & CALL_REPEATABLE ? "" : "; the command may or may not have run");
     else if (overdue || (call->flags & (CALL_ONCE | CALL_CONTROL)))
         end(call, CALL_BOUNCED, cause, "");
     else

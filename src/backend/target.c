@@ -23,7 +23,8 @@ static struct slice take_credentials(struct slice rest, struct target *target)
         return rest;
     struct slice password = slice_head(rest, (size_t)(at - rest.ptr));
     /* As redis-cli has it, a single word is the password. */
-    struct slice user = slice_contains(password, SLICE(":")) ? slice_split(&password, ':') : SLICE("");
+    struct slice user =
+        slice_contains(password, SLICE(":")) ? slice_split(&password, ':') : SLICE("");
     if (user.len)
         set_decoded(&target->user, user);
     set_decoded(&target->password, password);
@@ -47,7 +48,9 @@ bool target_parse(struct slice url, struct target *target, struct error *err)
     struct slice hosts = slice_split(&rest, '/');
     do {
         struct address seed;
-        if (!address_parse(slice_split(&hosts, ','), sentinel ? SENTINEL_PORT : REDIS_PORT, &seed, err) || !seed.port)
+        if (!address_parse(slice_split(&hosts, ','), sentinel ? SENTINEL_PORT : REDIS_PORT, &seed,
+                           err) ||
+            !seed.port)
             return FAIL(err, "the Redis URL has no valid HOST:PORT");
         VEC_PUSH(target->seeds, seed);
     } while (hosts.len);

@@ -23,7 +23,8 @@ static bool parse_line(struct slice line, struct topology *topology)
     struct slice id = slice_split(&line, ' '), names = slice_split(&line, ' ');
     struct slice endpoint = slice_split(&names, ','), hostname = slice_split(&names, ',');
     struct error ignored;
-    if (id.len >= sizeof(member.id) || !address_parse_redis(slice_split(&endpoint, '@'), &member.address))
+    if (id.len >= sizeof(member.id) ||
+        !address_parse_redis(slice_split(&endpoint, '@'), &member.address))
         return false;
     snprintf(member.id, sizeof(member.id), "%.*s", SLICE_ARG(id));
     if (!address_parse(hostname, member.address.port, &member.hostname, &ignored))

@@ -32,10 +32,13 @@ static bool strip(struct slice *value, struct error *err)
         bool closed = slice_contains(rest, (struct slice){&mark, 1});
         *value = slice_split(&rest, mark);
         rest = slice_trim(rest);
-        return (closed && (!rest.len || starts_comment(rest))) || FAIL(err, "the value's quotes do not match");
+        return (closed && (!rest.len || starts_comment(rest))) ||
+               FAIL(err, "the value's quotes do not match");
     }
     size_t len = 0;
-    while (len < rest.len && !(starts_comment(slice_from(rest, len)) && (len ? isspace((unsigned char)rest.ptr[len - 1]) : rest.ptr[0] == ';')))
+    while (len < rest.len &&
+           !(starts_comment(slice_from(rest, len)) &&
+             (len ? isspace((unsigned char)rest.ptr[len - 1]) : rest.ptr[0] == ';')))
         len++;
     *value = slice_trim(slice_head(rest, len));
     return true;
@@ -70,7 +73,8 @@ static int on_pair(void *context, const char *section, const char *name, const c
     struct slice value = slice_of(text);
     struct buf expanded = {0};
     reader->failed = !strip(&value, reader->err) || !expand(value, &expanded, reader->err) ||
-                     !reader->visit(reader->context, slice_trim(slice_of(section)), slice_of(name), buf_slice(&expanded), reader->err);
+                     !reader->visit(reader->context, slice_trim(slice_of(section)), slice_of(name),
+                                    buf_slice(&expanded), reader->err);
     buf_deinit(&expanded);
     return !reader->failed;
 }
@@ -91,6 +95,7 @@ bool ini_read(const char *path, ini_visitor *visit, void *context, struct error 
     fclose(file);
     if (cause)
         return FAIL(err, "cannot read %s: %s", quote(slice_of(path)).text, strerror(cause));
-    return line == 0 || FAIL(err, "%s:%d: %s", quote(slice_of(path)).text, line,
-                             reader.failed ? err->text : "expected [section] or name = value, in UTF-8");
+    return line == 0 ||
+           FAIL(err, "%s:%d: %s", quote(slice_of(path)).text, line,
+                reader.failed ? err->text : "expected [section] or name = value, in UTF-8");
 }

@@ -12,10 +12,10 @@ struct log_site {
     unsigned lines, dropped;
 };
 
-#define LOG(level, ...) \
-    do { \
-        static struct log_site site; \
-        log_line(&site, level, __VA_ARGS__); \
+#define LOG(level, ...)                                                                            \
+    do {                                                                                           \
+        static struct log_site site;                                                               \
+        log_line(&site, level, __VA_ARGS__);                                                       \
     } while (0)
 #define log_info(...) LOG("info", __VA_ARGS__)
 #define log_warn(...) LOG("warning", __VA_ARGS__)

@@ -9,12 +9,17 @@ void *mem_resize(void *block, size_t size) __attribute__((returns_nonnull));
 char *mem_text(const char *text) __attribute__((returns_nonnull)); /* a copy */
 
 /* A growable array; all zeroes is an empty one. A push may move the items. */
-#define VEC(type) struct { type *items; size_t count, room; }
-#define VEC_PUSH(vec, ...) \
-    ((vec).items = mem_room((vec).items, &(vec).room, (vec).count, sizeof(*(vec).items)), \
+#define VEC(type)                                                                                  \
+    struct {                                                                                       \
+        type *items;                                                                               \
+        size_t count, room;                                                                        \
+    }
+#define VEC_PUSH(vec, ...)                                                                         \
+    ((vec).items = mem_room((vec).items, &(vec).room, (vec).count, sizeof(*(vec).items)),          \
      (vec).items[(vec).count++] = (__VA_ARGS__))
-#define VEC_FOREACH(item, vec) \
-    for (__typeof__(&*(vec).items) item = (vec).items; item && item < (vec).items + (vec).count; item++)
+#define VEC_FOREACH(item, vec)                                                                     \
+    for (__typeof__(&*(vec).items) item = (vec).items; item && item < (vec).items + (vec).count;   \
+         item++)
 #define VEC_FREE(vec) (free((vec).items), (vec).items = NULL, (vec).count = (vec).room = 0)
 
 void *mem_room(void *items, size_t *room, size_t count, size_t item_size)

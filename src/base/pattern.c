@@ -38,8 +38,8 @@ static bool atom_is_any(const struct atom *atom)
 
 static bool atoms_meet(const struct atom *a, const struct atom *b)
 {
-    return (a->bytes[0] & b->bytes[0]) | (a->bytes[1] & b->bytes[1]) |
-           (a->bytes[2] & b->bytes[2]) | (a->bytes[3] & b->bytes[3]);
+    return (a->bytes[0] & b->bytes[0]) | (a->bytes[1] & b->bytes[1]) | (a->bytes[2] & b->bytes[2]) |
+           (a->bytes[3] & b->bytes[3]);
 }
 
 static bool starts_capture(const struct pattern *pattern, size_t index)
@@ -135,8 +135,10 @@ static bool take_placeholder(struct pattern *pattern, struct slice *rest, struct
     } else if (slice_is(name, "hex") && digits >= 1 && digits <= MAX_HEX_DIGITS) {
         push_set(pattern, hex, digits, false);
     } else {
-        return FAIL(err, "<%s> is not one of <int>, <uuid> and <hex:N> with N from 1 to %d; "
-                    "write \\< for a literal <", quote(whole).text, MAX_HEX_DIGITS);
+        return FAIL(err,
+                    "<%s> is not one of <int>, <uuid> and <hex:N> with N from 1 to %d; "
+                    "write \\< for a literal <",
+                    quote(whole).text, MAX_HEX_DIGITS);
     }
     return true;
 }
@@ -221,7 +223,8 @@ static size_t backtrack(const struct pattern *pattern, struct slice key, struct 
 {
     for (; open; open--) {
         struct attempt *attempt = &attempts[open - 1];
-        bool known = attempt->end + 1 >= attempt->failed_from && attempt->end + 1 < attempt->failed_to;
+        bool known =
+            attempt->end + 1 >= attempt->failed_from && attempt->end + 1 < attempt->failed_to;
         if (!known && attempt->end < key.len &&
             atom_has(&pattern->atoms.items[attempt->atom], key.ptr[attempt->end])) {
             attempt->end++;

@@ -53,8 +53,12 @@ static bool parse(struct slice text, const struct unit *units, int64_t *value)
 bool units_parse_size(struct slice text, int64_t *bytes, struct error *err)
 {
     static const struct unit units[] = {
-        {"b", 1}, {"k kb kib", 0x1p10}, {"m mb mib", 0x1p20},
-        {"g gb gib", 0x1p30}, {"t tb tib", 0x1p40}, {NULL, 1},
+        {"b", 1},
+        {"k kb kib", 0x1p10},
+        {"m mb mib", 0x1p20},
+        {"g gb gib", 0x1p30},
+        {"t tb tib", 0x1p40},
+        {NULL, 1},
     };
     return parse(text, units, bytes) ||
            FAIL(err, "'%s' is not a size such as 512mb or 4gb", quote(text).text);
@@ -73,7 +77,8 @@ bool units_parse_count(struct slice text, int64_t *count, struct error *err)
 {
     static const struct unit units[] = {{"k", 1e3}, {"m", 1e6}, {NULL, 1}};
     /* Half the world reads 1.000 as a thousand. */
-    bool ambiguous = slice_contains(text, SLICE(".")) && isdigit((unsigned char)text.ptr[text.len - 1]);
+    bool ambiguous =
+        slice_contains(text, SLICE(".")) && isdigit((unsigned char)text.ptr[text.len - 1]);
     return (!ambiguous && parse(text, units, count)) ||
            FAIL(err, "'%s' is not a whole number", quote(text).text);
 }

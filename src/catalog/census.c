@@ -31,7 +31,8 @@ char *census_name(const char *role, const char *announced)
 
 static bool is_infrastructure(struct slice line, struct slice name)
 {
-    struct slice flags = resp_pair_field(line, ' ', "flags"), command = resp_pair_field(line, ' ', "cmd");
+    struct slice flags = resp_pair_field(line, ' ', "flags"),
+                 command = resp_pair_field(line, ' ', "cmd");
     return slice_contains(flags, SLICE("S")) || slice_contains(flags, SLICE("M")) ||
            slice_starts(name, SLICE("sentinel-")) || slice_is(command, "restore-asking") ||
            slice_is(command, "replconf");
@@ -68,7 +69,8 @@ bool census_take(struct backend *backend, struct census *census, struct error *e
         bag_add(&census->texts, resp_peek(batch_reply(&batch, i)).text);
     for (size_t i = 0; i < bag_count(&census->texts); i++)
         for (struct slice text = bag_at(&census->texts, i); text.len;)
-            VEC_PUSH(census->connections, parse_connection(batch_step(&batch, i)->call.node, slice_split(&text, '\n')));
+            VEC_PUSH(census->connections,
+                     parse_connection(batch_step(&batch, i)->call.node, slice_split(&text, '\n')));
     batch_deinit(&batch);
     return taken;
 }
@@ -84,18 +86,21 @@ bool connection_is_stale(const struct connection *connection, const struct catal
     struct slice epoch = connection->stamp, generation = slice_split(&epoch, '.');
     if (!connection->stamp.len || (!generation.len && catalog->rules.count == 0))
         return false;
-    return !slice_equal(generation, slice_of(catalog->generation)) || slice_int_or(epoch, 0) < catalog->epoch;
+    return !slice_equal(generation, slice_of(catalog->generation)) ||
+           slice_int_or(epoch, 0) < catalog->epoch;
 }
 
 static bool is_allowed(const struct connection *connection, const struct bag *allowed)
 {
     bool found = false;
     struct address address;
-    struct slice host = address_parse_redis(connection->address, &address) ? slice_of(address.host) : connection->address;
+    struct slice host = address_parse_redis(connection->address, &address) ? slice_of(address.host)
+                                                                           : connection->address;
     for (size_t i = 0; i < bag_count(allowed) && !found; i++) {
         struct pattern *glob = pattern_new_glob(bag_at(allowed, i));
         found = pattern_match(glob, connection->address, NULL) || pattern_match(glob, host, NULL) ||
-                pattern_match(glob, connection->name, NULL) || pattern_match(glob, connection->user, NULL);
+                pattern_match(glob, connection->name, NULL) ||
+                pattern_match(glob, connection->user, NULL);
         pattern_free(glob);
     }
     return found;
@@ -129,9 +134,12 @@ bool census_refuse_direct(struct backend *backend, const struct bag *allowed, st
     }
     size_t count = taken ? list_direct(&census, allowed, &list) : 0;
     if (count)
-        error_set(err, "%zu direct client%s connected to Redis, and would not see keys that keyfold moves:%s\n"
-                  "Point them at `keyfold serve`, or pass --allow-direct with the address, name or user "
-                  "of those that never use these keys", count, count == 1 ? " is" : "s are", buf_text(&list));
+        error_set(
+            err,
+            "%zu direct client%s connected to Redis, and would not see keys that keyfold moves:%s\n"
+            "Point them at `keyfold serve`, or pass --allow-direct with the address, name or user "
+            "of those that never use these keys",
+            count, count == 1 ? " is" : "s are", buf_text(&list));
     buf_deinit(&list);
     census_deinit(&census);
     return taken && !count;

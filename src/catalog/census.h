@@ -40,4 +40,5 @@ bool connection_is_stale(const struct connection *connection, const struct catal
 
 /* Fails, and lists them, if there are direct clients whose address, name and user all fail to match
  * every glob in `allowed`. Waits. */
-MUST_CHECK bool census_refuse_direct(struct backend *backend, const struct bag *allowed, struct error *err);
+MUST_CHECK bool census_refuse_direct(struct backend *backend, const struct bag *allowed,
+                                     struct error *err);

@@ -11,7 +11,7 @@
 
 struct job_key {
     struct slice name;
-    size_t position; /* among the arguments */
+    size_t position;         /* among the arguments */
     const struct rule *rule; /* NULL for a plain key */
     int db, slot;
     uint32_t hash;
@@ -58,8 +58,9 @@ struct job {
 static inline void job_end_with(struct job *job, enum call_outcome outcome, struct slice reply)
 {
     buf_set(&job->reply, reply);
-    job->end(job, outcome == CALL_STALE ? JOB_STALE
-                  : outcome == CALL_BOUNCED && job->chained ? JOB_BOUNCED : JOB_DONE);
+    job->end(job, outcome == CALL_STALE                     ? JOB_STALE
+                  : outcome == CALL_BOUNCED && job->chained ? JOB_BOUNCED
+                                                            : JOB_DONE);
 }
 
 /* Keeps a key native, so that Redis can run any command on it. */
@@ -118,7 +119,8 @@ struct feature {
     /* Chooses the path, without side effects; `run` takes any but PATH_PINNED. */
     enum job_path (*plan)(void *local, struct job *job);
     void (*run)(void *local, struct job *job);
-    /* Whether `job`, run now, would reach Redis right behind `leader`, which has the same one key. */
+    /* Whether `job`, run now, would reach Redis right behind `leader`, which has the same one key.
+     */
     bool (*can_follow)(void *local, const struct job *leader, const struct job *job);
     /* Sends the writes that it has gathered, so that something else can go behind them. */
     void (*send_gathered)(void *local);
@@ -126,9 +128,9 @@ struct feature {
     void (*pin)(void *local, struct pin *pin);
     void (*unpin)(void *local, struct pin *pin);
 
-    /* For a transaction that only reads: `glance` appends commands to stand before the job's own and
-     * returns how many; `digest` takes their replies and the job's off `replies`, and appends the
-     * answer to `job->reply`. */
+    /* For a transaction that only reads: `glance` appends commands to stand before the job's own
+     * and returns how many; `digest` takes their replies and the job's off `replies`, and appends
+     * the answer to `job->reply`. */
     size_t (*glance)(void *local, struct job *job, struct buf *out);
     enum job_end (*digest)(void *local, struct job *job, struct slice *replies);
 

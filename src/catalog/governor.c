@@ -12,7 +12,8 @@ enum {
     SLEEP_US = 100 * 1000,
 };
 
-int64_t governor_limit(const struct governor *governor, const struct cluster_info *info, const struct node_info *node)
+int64_t governor_limit(const struct governor *governor, const struct cluster_info *info,
+                       const struct node_info *node)
 {
     if (governor->max_rss)
         return governor->max_rss;
@@ -81,10 +82,13 @@ static bool check(struct governor *governor, struct error *err)
     if (!info_read(governor->backend, 0, &governor->info, err))
         return false;
     const struct node_info *node = find_crowded(governor);
-    return !node || FAIL(err, "stopped, because %s holds %s resident and the limit is %s. Nothing is lost, and the keys "
-                         "moved so far stay moved. Free memory or raise --max-rss, and run this again",
-                         address_text(&node->node->address).text, units_size(node->rss).text,
-                         units_size(governor_limit(governor, &governor->info, node)).text);
+    return !node ||
+           FAIL(err,
+                "stopped, because %s holds %s resident and the limit is %s. Nothing is lost, and "
+                "the keys "
+                "moved so far stay moved. Free memory or raise --max-rss, and run this again",
+                address_text(&node->node->address).text, units_size(node->rss).text,
+                units_size(governor_limit(governor, &governor->info, node)).text);
 }
 
 bool governor_breathe(struct governor *governor, int64_t moved, struct error *err)
@@ -93,7 +97,8 @@ bool governor_breathe(struct governor *governor, int64_t moved, struct error *er
     show(governor);
     if (governor->rate) {
         int64_t now = clock_us();
-        governor->free_at_us = MAX_OF(governor->free_at_us, now - SLEEP_US / 4) + moved * 1000000 / governor->rate;
+        governor->free_at_us =
+            MAX_OF(governor->free_at_us, now - SLEEP_US / 4) + moved * 1000000 / governor->rate;
         if (governor->free_at_us > now)
             loop_sleep(governor->backend->loop, governor->free_at_us - now);
     }

@@ -6,8 +6,8 @@
 
 /* How far a job has come, for whoever shows it. */
 struct progress {
-    const char *activity; /* static text */
-    int64_t done, total;  /* keys; the total is an estimate */
+    const char *activity;                    /* static text */
+    int64_t done, total;                     /* keys; the total is an estimate */
     void (*show)(struct progress *progress); /* optional; called often */
 };
 
@@ -22,7 +22,8 @@ struct governor {
 };
 
 /* The limit in force for one of `info`'s nodes, or 0 if none can be told. */
-int64_t governor_limit(const struct governor *governor, const struct cluster_info *info, const struct node_info *node);
+int64_t governor_limit(const struct governor *governor, const struct cluster_info *info,
+                       const struct node_info *node);
 /* Accounts for `moved` keys, and waits as long as is needed. */
 MUST_CHECK bool governor_breathe(struct governor *governor, int64_t moved, struct error *err);
 void governor_deinit(struct governor *governor);

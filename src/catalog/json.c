@@ -50,13 +50,17 @@ void catalog_write(const struct catalog *catalog, struct buf *json)
     VEC_FOREACH (slot, catalog->copies)
         json_array_append_new(copies, json_integer(*slot));
     VEC_FOREACH (rule, catalog->rules)
-        json_array_append_new(rules, json_pack("{ss ss ss si so so so sI sI sI}",
-            "kind", rule_kind_name(rule), "id", rule->id, "state", rule_state_name(rule), "db", rule->db,
-            "pattern", write_pattern(rule->pattern), "excludes", write_patterns(&rule->excludes),
-            "leaving", write_patterns(&rule->leaving), "max_field", (json_int_t)rule->max_field,
-            "max_value", (json_int_t)rule->max_value, "max_entries", (json_int_t)rule->max_entries));
-    json_t *root = json_pack("{si ss sI so so}", "format", CATALOG_FORMAT, "generation", catalog->generation,
-                             "epoch", (json_int_t)catalog->epoch, "copies", copies, "rules", rules);
+        json_array_append_new(
+            rules,
+            json_pack("{ss ss ss si so so so sI sI sI}", "kind", rule_kind_name(rule), "id",
+                      rule->id, "state", rule_state_name(rule), "db", rule->db, "pattern",
+                      write_pattern(rule->pattern), "excludes", write_patterns(&rule->excludes),
+                      "leaving", write_patterns(&rule->leaving), "max_field",
+                      (json_int_t)rule->max_field, "max_value", (json_int_t)rule->max_value,
+                      "max_entries", (json_int_t)rule->max_entries));
+    json_t *root =
+        json_pack("{si ss sI so so}", "format", CATALOG_FORMAT, "generation", catalog->generation,
+                  "epoch", (json_int_t)catalog->epoch, "copies", copies, "rules", rules);
     char *text = json_dumps(root, JSON_COMPACT);
     buf_add(json, slice_of(text));
     free(text);
@@ -108,10 +112,11 @@ static bool read_rule(json_t *json, struct rule *rule, struct error *err)
     json_unpack(json, "{ss}", "kind", &kind);
     rule->kind = index_of(kind, kind_names, RULE_KINDS);
     if (rule->kind == RULE_KINDS)
-        return FAIL(err, "it has a rule of the kind '%s', which needs a newer keyfold", quote(slice_of(kind)).text);
-    if (json_unpack_ex(json, &why, 0, "{ss ss si so so so sI sI sI}", "id", &id, "state", &state, "db", &rule->db,
-                       "pattern", &pattern, "excludes", &excludes, "leaving", &leaving,
-                       "max_field", &field, "max_value", &value, "max_entries", &entries))
+        return FAIL(err, "it has a rule of the kind '%s', which needs a newer keyfold",
+                    quote(slice_of(kind)).text);
+    if (json_unpack_ex(json, &why, 0, "{ss ss si so so so sI sI sI}", "id", &id, "state", &state,
+                       "db", &rule->db, "pattern", &pattern, "excludes", &excludes, "leaving",
+                       &leaving, "max_field", &field, "max_value", &value, "max_entries", &entries))
         return FAIL(err, "%s", quote(slice_of(why.text)).text);
     rule->state = index_of(state, state_names[rule->kind], RULE_STATES);
     rule->max_field = field;
@@ -121,7 +126,8 @@ static bool read_rule(json_t *json, struct rule *rule, struct error *err)
         field < 1 || field > UINT8_MAX || value < 1 || entries < 1)
         return FAIL(err, "a rule has an impossible state, id, database or limit");
     rule->pattern = read_pattern(pattern, err);
-    return rule->pattern && read_patterns(excludes, &rule->excludes, err) && read_patterns(leaving, &rule->leaving, err);
+    return rule->pattern && read_patterns(excludes, &rule->excludes, err) &&
+           read_patterns(leaving, &rule->leaving, err);
 }
 
 static bool read_catalog(json_t *root, struct catalog *catalog, struct error *err)
@@ -130,13 +136,19 @@ static bool read_catalog(json_t *root, struct catalog *catalog, struct error *er
     json_int_t epoch, format = json_integer_value(json_object_get(root, "format"));
     json_t *copies, *rules;
     if (format > CATALOG_FORMAT)
-        return FAIL(err, "it is in format %lld, and this keyfold reads up to format %d; upgrade keyfold", format, CATALOG_FORMAT);
-    if (format < 1 || json_unpack(root, "{ss sI so so}", "generation", &generation, "epoch", &epoch, "copies", &copies, "rules", &rules) ||
-        !read_name(generation, catalog->generation, GENERATION_LEN) || epoch < 0 || epoch > INT32_MAX || !json_is_array(rules))
+        return FAIL(err,
+                    "it is in format %lld, and this keyfold reads up to format %d; upgrade keyfold",
+                    format, CATALOG_FORMAT);
+    if (format < 1 ||
+        json_unpack(root, "{ss sI so so}", "generation", &generation, "epoch", &epoch, "copies",
+                    &copies, "rules", &rules) ||
+        !read_name(generation, catalog->generation, GENERATION_LEN) || epoch < 0 ||
+        epoch > INT32_MAX || !json_is_array(rules))
         return FAIL(err, "it is damaged, or is not keyfold's");
     catalog->epoch = epoch;
     for (size_t i = 0; i < json_array_size(copies); i++)
-        VEC_PUSH(catalog->copies, (int)(json_integer_value(json_array_get(copies, i)) & (SLOT_COUNT - 1)));
+        VEC_PUSH(catalog->copies,
+                 (int)(json_integer_value(json_array_get(copies, i)) & (SLOT_COUNT - 1)));
     for (size_t i = 0; i < json_array_size(rules); i++) {
         VEC_PUSH(catalog->rules, (struct rule){0});
         if (!read_rule(json_array_get(rules, i), &catalog->rules.items[i], err))

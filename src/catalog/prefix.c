@@ -46,13 +46,18 @@ static bool check_database(struct backend *backend, int db, int64_t most_keys, s
 {
     struct keyscan scan;
     bool sound = true;
-    keyscan_init(&scan, backend, backend_own_lane(backend, db, false), SLICE(RESERVED_PREFIX "*"), SCAN_COUNT);
-    for (int64_t seen = 0; sound && seen < most_keys && !keyscan_finished(&scan); seen += SCAN_COUNT) {
+    keyscan_init(&scan, backend, backend_own_lane(backend, db, false), SLICE(RESERVED_PREFIX "*"),
+                 SCAN_COUNT);
+    for (int64_t seen = 0; sound && seen < most_keys && !keyscan_finished(&scan);
+         seen += SCAN_COUNT) {
         sound = keyscan_next(&scan, err);
         for (size_t i = 0; sound && i < scan.keys.count; i++)
             sound = prefix_is_own(scan.keys.items[i]) ||
-                    FAIL(err, "an application already uses the prefix " RESERVED_PREFIX ", which keyfold needs for itself: "
-                         "database %d has the key '%s'. Rename those keys first", db, quote(scan.keys.items[i]).text);
+                    FAIL(err,
+                         "an application already uses the prefix " RESERVED_PREFIX
+                         ", which keyfold needs for itself: "
+                         "database %d has the key '%s'. Rename those keys first",
+                         db, quote(scan.keys.items[i]).text);
     }
     keyscan_deinit(&scan);
     return sound;

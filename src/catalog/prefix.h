@@ -12,4 +12,5 @@ struct db_list {
     int *items;
     size_t count, room;
 };
-MUST_CHECK bool prefix_list_databases(struct backend *backend, struct db_list *dbs, struct error *err);
+MUST_CHECK bool prefix_list_databases(struct backend *backend, struct db_list *dbs,
+                                      struct error *err);

@@ -49,7 +49,8 @@ static void add_put(struct batch *batch, const struct catalog *catalog, int slot
     buf_deinit(&json);
     if (erase) {
         key = scripts_key(slot);
-        resp_add_command(&batch_add(batch, slot, CALL_REPEATABLE)->request, "UNLINK %b", OWN_KEY_SLICE(key));
+        resp_add_command(&batch_add(batch, slot, CALL_REPEATABLE)->request, "UNLINK %b",
+                         OWN_KEY_SLICE(key));
     }
 }
 
@@ -59,7 +60,8 @@ void store_add_copies(struct batch *batch, const struct catalog *catalog)
         add_put(batch, catalog, *slot, false);
 }
 
-void store_add_flush(struct batch *batch, const struct catalog *catalog, const struct slice *args, size_t count)
+void store_add_flush(struct batch *batch, const struct catalog *catalog, const struct slice *args,
+                     size_t count)
 {
     VEC_FOREACH (primary, batch->backend->primaries) {
         struct step *step = batch_add_node(batch, *primary, 0);

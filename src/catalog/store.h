@@ -23,9 +23,11 @@ bool store_is_complete(const struct catalog *catalog, const struct backend *back
 /* Adds steps, in the control lane, that write all the copies as they are. */
 void store_add_copies(struct batch *batch, const struct catalog *catalog);
 /* Adds steps, in a lane of database 0, that run a flush command and keep the catalog. */
-void store_add_flush(struct batch *batch, const struct catalog *catalog, const struct slice *args, size_t count);
+void store_add_flush(struct batch *batch, const struct catalog *catalog, const struct slice *args,
+                     size_t count);
 
 /* Stores `next`, an edited clone of the current catalog, under the next epoch. Waits. */
 MUST_CHECK bool store_publish(struct backend *backend, struct catalog *next, struct error *err);
 /* Deletes a catalog that has no rules, and what stands beside it. Waits. */
-MUST_CHECK bool store_erase(struct backend *backend, const struct catalog *catalog, struct error *err);
+MUST_CHECK bool store_erase(struct backend *backend, const struct catalog *catalog,
+                            struct error *err);

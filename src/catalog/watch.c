@@ -14,7 +14,7 @@ struct watch_query {
     struct buf request;
     uint64_t round;
     bool pending;
-    bool eligible; /* its anchor was up before the round began... */
+    bool eligible;      /* its anchor was up before the round began... */
     uint64_t incidents; /* ...and is the same one if this has not changed */
 };
 
@@ -79,7 +79,8 @@ static void judge(struct watch *watch)
     if (found == current) {
         /* The usual case. */
     } else if (found) {
-        bool newer = found->epoch > current->epoch || strcmp(found->generation, current->generation) != 0;
+        bool newer =
+            found->epoch > current->epoch || strcmp(found->generation, current->generation) != 0;
         if (!catalog_same(found, current) && (newer || complete))
             adopt(watch, found);
         else
@@ -119,8 +120,9 @@ static void end_round(struct watch *watch)
 static void consider(struct watch *watch, struct slice json)
 {
     struct watch_round *round = &watch->round;
-    struct catalog *copy = slice_equal(json, buf_slice(&watch->known)) ? watch->current
-                                                                       : catalog_parse(json, &round->broken);
+    struct catalog *copy = slice_equal(json, buf_slice(&watch->known))
+                               ? watch->current
+                               : catalog_parse(json, &round->broken);
     struct catalog *loser = copy;
     if (copy && (!round->best || copy->epoch > round->best->epoch)) {
         loser = round->best;
@@ -141,7 +143,8 @@ static void on_answer(struct call *call, UNUSED enum call_outcome outcome, struc
     struct resp_item item = resp_peek(reply);
     bool lasting = resp_is_error_code(reply, "NOPERM") || resp_is_error_code(reply, "WRONGTYPE");
     if (lasting)
-        error_set(&round->broken, "cannot read the catalog in Redis (kf:catalog:*): %s", quote(item.text).text);
+        error_set(&round->broken, "cannot read the catalog in Redis (kf:catalog:*): %s",
+                  quote(item.text).text);
     else if (item.type == RESP_ERROR && outcome == CALL_REPLIED)
         error_set(&backend_owner(watch->backend, call->slot)->failure, "%s", quote(item.text).text);
     else if (item.type == RESP_STRING)
@@ -156,8 +159,10 @@ static void ask(struct watch *watch, struct watch_query *query, int slot)
     struct own_key key = catalog_key(slot);
     query->request.len = 0;
     resp_add_command(&query->request, "GET %b", OWN_KEY_SLICE(key));
-    query->call = (struct call){.request = buf_slice(&query->request), .slot = slot,
-                                .flags = CALL_CONTROL | CALL_REPEATABLE, .done = on_answer};
+    query->call = (struct call){.request = buf_slice(&query->request),
+                                .slot = slot,
+                                .flags = CALL_CONTROL | CALL_REPEATABLE,
+                                .done = on_answer};
     query->round = watch->round.number;
     query->pending = true;
     watch->round.pending++;
@@ -217,7 +222,8 @@ bool watch_refresh(struct watch *watch, struct error *err)
     watch_hurry(watch);
     while (watch->round.number < first || watch->round.running || !watch->round.answered) {
         if (clock_ms() > deadline)
-            return FAIL(err, "cannot read the catalog: %s", backend->primaries.items[0]->failure.text);
+            return FAIL(err, "cannot read the catalog: %s",
+                        backend->primaries.items[0]->failure.text);
         loop_turn(backend->loop);
     }
     *err = watch->broken;
@@ -268,9 +274,12 @@ bool watch_await_followers(struct watch *watch, struct error *err)
                 laggard = connection;
         followed = !laggard;
         if (laggard && clock_ms() > deadline) {
-            error_set(err, "a stale keyfold (%s %s, at %s) has not taken up the new rules; resume or "
-                      "stop it, or if its machine is gone CLIENT KILL its connections, and run this again",
-                      quote(laggard->role).text, quote(laggard->process).text, quote(laggard->address).text);
+            error_set(err,
+                      "a stale keyfold (%s %s, at %s) has not taken up the new rules; resume or "
+                      "stop it, or if its machine is gone CLIENT KILL its connections, and run "
+                      "this again",
+                      quote(laggard->role).text, quote(laggard->process).text,
+                      quote(laggard->address).text);
             break;
         }
         if (laggard)

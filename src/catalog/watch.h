@@ -31,7 +31,8 @@ struct watch {
     struct batch restore;
 };
 
-/* Reads the catalog, and waits for that. Needs watch_deinit() either way, after backend_shut_down(). */
+/* Reads the catalog, and waits for that. Needs watch_deinit() either way, after
+ * backend_shut_down(). */
 MUST_CHECK bool watch_init(struct watch *watch, struct backend *backend, struct error *err);
 void watch_deinit(struct watch *watch);
 /* Reads it again, and waits. */

@@ -11,17 +11,20 @@ static const struct {
     const char *name, *value, *meaning;
 } flags[] = {
     {FLAG_EXCLUDE, "exclude", "PATTERN", "leave these keys native; may be repeated"},
-    {FLAG_ALLOW_DIRECT, "allow-direct", "GLOB", "accept direct clients by address, name or user; may be repeated"},
+    {FLAG_ALLOW_DIRECT, "allow-direct", "GLOB",
+     "accept direct clients by address, name or user; may be repeated"},
     {FLAG_RATE, "rate", "KEYS_PER_S", "move no more keys a second than this"},
-    {FLAG_MAX_RSS, "max-rss", "SIZE", "resident memory that no node may pass; default 90% of its machine"},
+    {FLAG_MAX_RSS, "max-rss", "SIZE",
+     "resident memory that no node may pass; default 90% of its machine"},
     {FLAG_DRY_RUN, "dry-run", NULL, "check and estimate, and change nothing"},
     {FLAG_REPAIR, "repair", NULL, "mend what can be mended without guessing at data"},
     {FLAG_JSON, "json", NULL, "print one JSON document"},
 };
 
 static const char *const value_names[] = {
-    [SETTING_TEXT] = "TEXT", [SETTING_URL] = "URL", [SETTING_ADDRESS] = "HOST:PORT", [SETTING_COUNT] = "N",
-    [SETTING_SIZE] = "SIZE", [SETTING_DURATION] = "TIME", [SETTING_SWITCH] = NULL,
+    [SETTING_TEXT] = "TEXT", [SETTING_URL] = "URL",   [SETTING_ADDRESS] = "HOST:PORT",
+    [SETTING_COUNT] = "N",   [SETTING_SIZE] = "SIZE", [SETTING_DURATION] = "TIME",
+    [SETTING_SWITCH] = NULL,
 };
 
 /* A subcommand's options, for getopt_long() and for its help. */
@@ -31,12 +34,15 @@ struct menu {
     struct buf help;
 };
 
-static void offer(struct menu *menu, const char *name, const char *value, const char *meaning, const char *fallback, int code)
+static void offer(struct menu *menu, const char *name, const char *value, const char *meaning,
+                  const char *fallback, int code)
 {
     char left[2 * NAME_ROOM];
-    VEC_PUSH(menu->options, (struct option){name, value ? required_argument : no_argument, NULL, code});
+    VEC_PUSH(menu->options,
+             (struct option){name, value ? required_argument : no_argument, NULL, code});
     snprintf(left, sizeof(left), "--%s %s", name, value ? value : "");
-    buf_printf(&menu->help, fallback ? "  %-26s %s (%s)\n" : "  %-26s %s\n", left, meaning, fallback);
+    buf_printf(&menu->help, fallback ? "  %-26s %s (%s)\n" : "  %-26s %s\n", left, meaning,
+               fallback);
 }
 
 static void fill_menu(struct menu *menu, const struct subcommand *subcommand)
@@ -50,9 +56,11 @@ static void fill_menu(struct menu *menu, const struct subcommand *subcommand)
         for (size_t at = 0; setting->name[at] && at + 1 < NAME_ROOM; at++)
             menu->names[i][at] = (char)(setting->name[at] == '_' ? '-' : setting->name[at]);
         if (!setting->serve_only || (subcommand->flags & FLAG_SERVE_SETTINGS))
-            offer(menu, menu->names[i], value_names[setting->type], setting->meaning, setting->fallback, FIRST_SETTING + (int)i);
+            offer(menu, menu->names[i], value_names[setting->type], setting->meaning,
+                  setting->fallback, FIRST_SETTING + (int)i);
     }
-    offer(menu, "config", "FILE", "read settings from this INI file; flags override it", NULL, OPTION_CONFIG);
+    offer(menu, "config", "FILE", "read settings from this INI file; flags override it", NULL,
+          OPTION_CONFIG);
     offer(menu, "help", NULL, "print this", NULL, OPTION_HELP);
     VEC_PUSH(menu->options, (struct option){0});
 }
@@ -65,39 +73,50 @@ static bool check_pattern(const char *text, struct error *err)
     return valid;
 }
 
-static bool take_flag(struct arguments *arguments, enum flag flag, const char *value, struct error *err)
+static bool take_flag(struct arguments *arguments, enum flag flag, const char *value,
+                      struct error *err)
 {
     arguments->given |= flag;
     if (flag == FLAG_EXCLUDE || flag == FLAG_ALLOW_DIRECT)
-        bag_add(flag == FLAG_EXCLUDE ? &arguments->excludes : &arguments->allowed_direct, slice_of(value));
+        bag_add(flag == FLAG_EXCLUDE ? &arguments->excludes : &arguments->allowed_direct,
+                slice_of(value));
     if (flag == FLAG_RATE)
-        return units_parse_count(slice_of(value), &arguments->rate, err) && (arguments->rate || FAIL(err, "it must be at least 1"));
+        return units_parse_count(slice_of(value), &arguments->rate, err) &&
+               (arguments->rate || FAIL(err, "it must be at least 1"));
     if (flag == FLAG_MAX_RSS)
-        return units_parse_size(slice_of(value), &arguments->max_rss, err) && (arguments->max_rss || FAIL(err, "it must be more than 0"));
+        return units_parse_size(slice_of(value), &arguments->max_rss, err) &&
+               (arguments->max_rss || FAIL(err, "it must be more than 0"));
     return flag != FLAG_EXCLUDE || check_pattern(value, err);
 }
 
-static bool take_setting(struct arguments *arguments, const struct setting *setting, const char *value, struct error *err)
+static bool take_setting(struct arguments *arguments, const struct setting *setting,
+                         const char *value, struct error *err)
 {
     struct settings trial = {0};
     bag_add(&arguments->source.overrides, slice_of(setting->name));
     bag_add(&arguments->source.overrides, slice_of(value));
-    bool valid = settings_set(&trial, setting, slice_of(value), err) && (*value || FAIL(err, "it is empty"));
+    bool valid =
+        settings_set(&trial, setting, slice_of(value), err) && (*value || FAIL(err, "it is empty"));
     settings_deinit(&trial);
     return valid;
 }
 
-static bool take_options(struct arguments *arguments, const struct menu *menu, int argc, char **argv, bool *help, struct error *err)
+static bool take_options(struct arguments *arguments, const struct menu *menu, int argc,
+                         char **argv, bool *help, struct error *err)
 {
     opterr = 0;
-    for (int code, index = 0; (code = getopt_long(argc, argv, ":h", menu->options.items, &index)) != -1;) {
+    for (int code, index = 0;
+         (code = getopt_long(argc, argv, ":h", menu->options.items, &index)) != -1;) {
         struct slice word = slice_of(argv[optind - 1]);
         bool valid = true;
         if (code == '?' || code == ':')
-            return FAIL(err, code == ':' ? "%s needs a value" : "unknown option %s", optopt > ' ' && optopt <= '~' && code == '?'
-                        ? (char[]){'-', (char)optopt, '\0'} : quote(slice_split(&word, '=')).text);
+            return FAIL(err, code == ':' ? "%s needs a value" : "unknown option %s",
+                        optopt > ' ' && optopt <= '~' && code == '?'
+                            ? (char[]){'-', (char)optopt, '\0'}
+                            : quote(slice_split(&word, '=')).text);
         if (code >= FIRST_SETTING)
-            valid = take_setting(arguments, &settings_table[code - FIRST_SETTING], optarg ? optarg : "yes", err);
+            valid = take_setting(arguments, &settings_table[code - FIRST_SETTING],
+                                 optarg ? optarg : "yes", err);
         else if (code >= FIRST_FLAG)
             valid = take_flag(arguments, flags[code - FIRST_FLAG].flag, optarg ? optarg : "", err);
         else if (code == OPTION_CONFIG)
@@ -109,17 +128,22 @@ static bool take_options(struct arguments *arguments, const struct menu *menu, i
     return true;
 }
 
-static bool take_operand(struct arguments *arguments, const struct subcommand *subcommand, int count, char **words, struct error *err)
+static bool take_operand(struct arguments *arguments, const struct subcommand *subcommand,
+                         int count, char **words, struct error *err)
 {
     if (!subcommand->operand)
         return count == 0 || FAIL(err, "it takes only options");
     if (count != 1)
-        return FAIL(err, count ? "it takes one %s; put it in quotes, or the shell may expand it" : "it needs a %s", subcommand->operand);
+        return FAIL(err,
+                    count ? "it takes one %s; put it in quotes, or the shell may expand it"
+                          : "it needs a %s",
+                    subcommand->operand);
     arguments->operand = words[0];
     return check_pattern(words[0], err);
 }
 
-int arguments_parse(struct arguments *arguments, const struct subcommand *subcommand, int argc, char **argv)
+int arguments_parse(struct arguments *arguments, const struct subcommand *subcommand, int argc,
+                    char **argv)
 {
     struct menu menu = {0};
     struct error err;
@@ -129,11 +153,13 @@ int arguments_parse(struct arguments *arguments, const struct subcommand *subcom
     fill_menu(&menu, subcommand);
     if (!take_options(arguments, &menu, argc, argv, &help, &err) ||
         (!help && !take_operand(arguments, subcommand, argc - optind, argv + optind, &err))) {
-        fprintf(stderr, "keyfold %s: %s\nSee `keyfold %s --help`.\n", subcommand->name, err.text, subcommand->name);
+        fprintf(stderr, "keyfold %s: %s\nSee `keyfold %s --help`.\n", subcommand->name, err.text,
+                subcommand->name);
         status = EXIT_USAGE;
     } else if (help) {
-        printf("Usage: keyfold %s%s%s [OPTIONS]\n%s.\n\n%s\nExample:\n  %s\n", subcommand->name, subcommand->operand ? " " : "",
-               subcommand->operand ? subcommand->operand : "", subcommand->summary, buf_text(&menu.help), subcommand->example);
+        printf("Usage: keyfold %s%s%s [OPTIONS]\n%s.\n\n%s\nExample:\n  %s\n", subcommand->name,
+               subcommand->operand ? " " : "", subcommand->operand ? subcommand->operand : "",
+               subcommand->summary, buf_text(&menu.help), subcommand->example);
         status = EXIT_SUCCESS;
     }
     VEC_FREE(menu.options);

@@ -46,10 +46,13 @@ struct subcommand {
     bool (*work)(struct tool *tool, const struct arguments *arguments, struct error *err);
 };
 
-extern const struct subcommand serve_subcommand, pack_subcommand, unpack_subcommand, verify_subcommand, status_subcommand;
+extern const struct subcommand serve_subcommand, pack_subcommand, unpack_subcommand,
+    verify_subcommand, status_subcommand;
 
-/* Returns -1 if the subcommand is to run, or else the exit status. Needs arguments_deinit() either way. */
-int arguments_parse(struct arguments *arguments, const struct subcommand *subcommand, int argc, char **argv);
+/* Returns -1 if the subcommand is to run, or else the exit status. Needs arguments_deinit() either
+ * way. */
+int arguments_parse(struct arguments *arguments, const struct subcommand *subcommand, int argc,
+                    char **argv);
 void arguments_deinit(struct arguments *arguments);
 
 /* Runs a subcommand's `work`, reports its failure if it fails, and returns the exit status. */

@@ -10,10 +10,14 @@ static const struct subcommand *const subcommands[] = {
 static void print_usage(FILE *out)
 {
     fputs("keyfold: a Redis proxy that packs small keys into a fraction of the memory\n\n"
-          "Usage: keyfold COMMAND [OPTIONS]\n\n", out);
+          "Usage: keyfold COMMAND [OPTIONS]\n\n",
+          out);
     for (size_t i = 0; i < COUNT_OF(subcommands); i++)
-        fprintf(out, "  %-8s %-8s %s\n", subcommands[i]->name, subcommands[i]->operand ? subcommands[i]->operand : "", subcommands[i]->summary);
-    fputs("\n`keyfold COMMAND --help` gives a command's options, and `keyfold --version` the version.\n", out);
+        fprintf(out, "  %-8s %-8s %s\n", subcommands[i]->name,
+                subcommands[i]->operand ? subcommands[i]->operand : "", subcommands[i]->summary);
+    fputs("\n`keyfold COMMAND --help` gives a command's options, and `keyfold --version` the "
+          "version.\n",
+          out);
 }
 
 static int run(const struct subcommand *subcommand, int argc, char **argv)

@@ -23,31 +23,39 @@ static const struct node_info *find_node(const struct cluster_info *info, const 
 
 static json_t *memory_json(const struct node_info *node)
 {
-    return node ? json_pack("{sI sI}", "used_memory", (json_int_t)node->used_memory, "rss", (json_int_t)node->rss) : json_null();
+    return node ? json_pack("{sI sI}", "used_memory", (json_int_t)node->used_memory, "rss",
+                            (json_int_t)node->rss)
+                : json_null();
 }
 
 static void print_result_json(const struct migration *migration, int64_t ms)
 {
     json_t *nodes = json_array();
     VEC_FOREACH (after, migration->after.nodes)
-        json_array_append_new(nodes, json_pack("{ss so so}", "address", address_text(&after->node->address).text,
-                                               "before", memory_json(find_node(&migration->before, after->node)), "after", memory_json(after)));
-    report_json(json_pack("{so sI sI sf so}", "pattern", report_text(migration->pattern), "moved", (json_int_t)migration->moved,
-                          "left_native", (json_int_t)migration->left, "seconds", (double)ms / 1000, "nodes", nodes));
+        json_array_append_new(
+            nodes, json_pack("{ss so so}", "address", address_text(&after->node->address).text,
+                             "before", memory_json(find_node(&migration->before, after->node)),
+                             "after", memory_json(after)));
+    report_json(json_pack("{so sI sI sf so}", "pattern", report_text(migration->pattern), "moved",
+                          (json_int_t)migration->moved, "left_native", (json_int_t)migration->left,
+                          "seconds", (double)ms / 1000, "nodes", nodes));
 }
 
 static void print_result(const struct migration *migration, bool packing, int64_t ms)
 {
-    printf("%s %s keys under '%s' in %s.\n", packing ? "Packed" : "Unpacked", units_count(migration->moved).text,
-           quote(migration->pattern).text, units_duration(ms).text);
+    printf("%s %s keys under '%s' in %s.\n", packing ? "Packed" : "Unpacked",
+           units_count(migration->moved).text, quote(migration->pattern).text,
+           units_duration(ms).text);
     if (migration->left)
-        printf("%s stay native: too large, not strings, or in use.\n", units_count(migration->left).text);
+        printf("%s stay native: too large, not strings, or in use.\n",
+               units_count(migration->left).text);
     printf("\n%-24s %24s %24s\n", "node", "used_memory", "resident");
     VEC_FOREACH (after, migration->after.nodes) {
         const struct node_info *before = find_node(&migration->before, after->node);
         printf("%-24s %10s -> %10s %10s -> %10s\n", address_text(&after->node->address).text,
-               before ? units_size(before->used_memory).text : "?", units_size(after->used_memory).text,
-               before ? units_size(before->rss).text : "?", units_size(after->rss).text);
+               before ? units_size(before->used_memory).text : "?",
+               units_size(after->used_memory).text, before ? units_size(before->rss).text : "?",
+               units_size(after->rss).text);
     }
 }
 
@@ -57,29 +65,40 @@ static void print_estimate_json(const struct migration *migration)
     json_t *nodes = json_array();
     for (size_t i = 0; i < estimate->nodes.count; i++) {
         const struct node_info *node = &migration->before.nodes.items[i];
-        json_array_append_new(nodes, json_pack("{ss so sI sI sI}", "address", address_text(&node->node->address).text, "before", memory_json(node),
-                                               "keys", (json_int_t)estimate->nodes.items[i].keys, "native_bytes", (json_int_t)estimate->nodes.items[i].native_bytes,
-                                               "packed_bytes", (json_int_t)estimate->nodes.items[i].packed_bytes));
+        json_array_append_new(
+            nodes, json_pack("{ss so sI sI sI}", "address", address_text(&node->node->address).text,
+                             "before", memory_json(node), "keys",
+                             (json_int_t)estimate->nodes.items[i].keys, "native_bytes",
+                             (json_int_t)estimate->nodes.items[i].native_bytes, "packed_bytes",
+                             (json_int_t)estimate->nodes.items[i].packed_bytes));
     }
-    report_json(json_pack("{so sb sI sI sI sI sI so}", "pattern", report_text(migration->pattern), "dry_run", true, "keys", (json_int_t)estimate->total.keys,
-                          "matching", (json_int_t)estimate->matching, "native_bytes", (json_int_t)estimate->total.native_bytes,
-                          "packed_bytes", (json_int_t)estimate->total.packed_bytes, "sampled", (json_int_t)estimate->sampled, "nodes", nodes));
+    report_json(json_pack("{so sb sI sI sI sI sI so}", "pattern", report_text(migration->pattern),
+                          "dry_run", true, "keys", (json_int_t)estimate->total.keys, "matching",
+                          (json_int_t)estimate->matching, "native_bytes",
+                          (json_int_t)estimate->total.native_bytes, "packed_bytes",
+                          (json_int_t)estimate->total.packed_bytes, "sampled",
+                          (json_int_t)estimate->sampled, "nodes", nodes));
 }
 
 static void print_estimate(const struct migration *migration, bool packing)
 {
     const struct estimate *estimate = &migration->estimate;
-    printf("Dry run: nothing stands in the way, and nothing was changed.\nAbout %s keys under '%s' would be %s, going by a sample of %s.\n\n",
-           units_count(estimate->total.keys).text, quote(migration->pattern).text, packing ? "packed" : "unpacked", units_count(estimate->sampled).text);
+    printf("Dry run: nothing stands in the way, and nothing was changed.\nAbout %s keys under '%s' "
+           "would be %s, going by a sample of %s.\n\n",
+           units_count(estimate->total.keys).text, quote(migration->pattern).text,
+           packing ? "packed" : "unpacked", units_count(estimate->sampled).text);
     printf("%-24s %14s %12s %12s\n", "node", "keys", "native", "packed");
     for (size_t i = 0; i < estimate->nodes.count; i++) {
         const struct node_estimate *node = &estimate->nodes.items[i];
-        printf("%-24s %14s %12s %12s\n", address_text(&migration->before.nodes.items[i].node->address).text,
-               units_count(node->keys).text, units_size(node->native_bytes).text, units_size(node->packed_bytes).text);
+        printf("%-24s %14s %12s %12s\n",
+               address_text(&migration->before.nodes.items[i].node->address).text,
+               units_count(node->keys).text, units_size(node->native_bytes).text,
+               units_size(node->packed_bytes).text);
     }
 }
 
-static bool migrate(struct tool *tool, const struct arguments *arguments, bool packing, struct error *err)
+static bool migrate(struct tool *tool, const struct arguments *arguments, bool packing,
+                    struct error *err)
 {
     int64_t started_ms = clock_ms();
     struct migration migration = {
@@ -119,13 +138,19 @@ static bool unpack(struct tool *tool, const struct arguments *arguments, struct 
 }
 
 const struct subcommand pack_subcommand = {
-    "pack", "PATTERN", "Pack matching string keys, present and future; run it again to resume",
+    "pack",
+    "PATTERN",
+    "Pack matching string keys, present and future; run it again to resume",
     "keyfold pack 'product:*' --exclude 'product:lock:*' --dry-run",
-    FLAG_JSON | FLAG_EXCLUDE | FLAG_ALLOW_DIRECT | FLAG_RATE | FLAG_MAX_RSS | FLAG_DRY_RUN, .work = pack,
+    FLAG_JSON | FLAG_EXCLUDE | FLAG_ALLOW_DIRECT | FLAG_RATE | FLAG_MAX_RSS | FLAG_DRY_RUN,
+    .work = pack,
 };
 
 const struct subcommand unpack_subcommand = {
-    "unpack", "PATTERN", "Make a rule's keys native again, and remove the rule",
+    "unpack",
+    "PATTERN",
+    "Make a rule's keys native again, and remove the rule",
     "keyfold unpack 'product:*' --rate 50000",
-    FLAG_JSON | FLAG_ALLOW_DIRECT | FLAG_RATE | FLAG_MAX_RSS | FLAG_DRY_RUN, .work = unpack,
+    FLAG_JSON | FLAG_ALLOW_DIRECT | FLAG_RATE | FLAG_MAX_RSS | FLAG_DRY_RUN,
+    .work = unpack,
 };

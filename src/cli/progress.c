@@ -20,10 +20,12 @@ void progress_show(struct progress *progress)
     drawn_ms = now;
     fprintf(stderr, "\r%s", progress->activity);
     if (progress->done) {
-        int64_t total = MAX_OF(progress->total, progress->done), rate = progress->done * 1000 / MAX_OF(now - first_key_ms, 1) + 1;
+        int64_t total = MAX_OF(progress->total, progress->done),
+                rate = progress->done * 1000 / MAX_OF(now - first_key_ms, 1) + 1;
         int filled = (int)(progress->done * BAR_WIDTH / total);
-        fprintf(stderr, " [%.*s%*s] %s keys, %s/s, %s left", filled, "################", BAR_WIDTH - filled, "",
-                units_count(progress->done).text, units_count(rate).text, units_duration((total - progress->done) / rate * 1000 + 1000).text);
+        fprintf(stderr, " [%.*s%*s] %s keys, %s/s, %s left", filled, "################",
+                BAR_WIDTH - filled, "", units_count(progress->done).text, units_count(rate).text,
+                units_duration((total - progress->done) / rate * 1000 + 1000).text);
     }
     fputs("\033[K", stderr);
 }

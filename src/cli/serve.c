@@ -11,7 +11,10 @@ static int run(const struct arguments *arguments)
 }
 
 const struct subcommand serve_subcommand = {
-    "serve", NULL, "Run the proxy",
+    "serve",
+    NULL,
+    "Run the proxy",
     "keyfold serve --redis redis://cache.internal:6379 --listen 127.0.0.1:6380",
-    FLAG_SERVE_SETTINGS, .run = run,
+    FLAG_SERVE_SETTINGS,
+    .run = run,
 };

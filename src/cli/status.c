@@ -30,29 +30,36 @@ static json_t *patterns_json(const struct pattern_list *list)
     return array;
 }
 
-static bool gather_rules(struct backend *backend, const struct catalog *catalog, json_t *rules, struct error *err)
+static bool gather_rules(struct backend *backend, const struct catalog *catalog, json_t *rules,
+                         struct error *err)
 {
     VEC_FOREACH (rule, catalog->rules) {
-        struct counting counting = {{rule, backend_own_lane(backend, rule->db, false), .done = on_tally}, .err = err};
+        struct counting counting = {
+            {rule, backend_own_lane(backend, rule->db, false), .done = on_tally}, .err = err};
         features[rule->kind]->count(backend, &counting.tally);
         while (!counting.finished)
             loop_turn(backend->loop);
         if (counting.failed)
             return false;
-        json_array_append_new(rules, json_pack("{ss so si ss so so sI sI}", "kind", rule_kind_name(rule), "pattern", report_text(pattern_text(rule->pattern)),
-                                               "db", rule->db, "state", rule_state_name(rule), "excludes", patterns_json(&rule->excludes),
-                                               "leaving", patterns_json(&rule->leaving), "keys", (json_int_t)counting.tally.keys,
-                                               "buckets", (json_int_t)counting.tally.buckets));
+        json_array_append_new(
+            rules,
+            json_pack("{ss so si ss so so sI sI}", "kind", rule_kind_name(rule), "pattern",
+                      report_text(pattern_text(rule->pattern)), "db", rule->db, "state",
+                      rule_state_name(rule), "excludes", patterns_json(&rule->excludes), "leaving",
+                      patterns_json(&rule->leaving), "keys", (json_int_t)counting.tally.keys,
+                      "buckets", (json_int_t)counting.tally.buckets));
     }
     return true;
 }
 
 /* A proxy has connections to every node from every thread, and is stale if any one is. */
-static void note_proxy(json_t *by_process, const struct connection *connection, const struct catalog *catalog)
+static void note_proxy(json_t *by_process, const struct connection *connection,
+                       const struct catalog *catalog)
 {
     json_t *proxy = json_object_get(by_process, quote(connection->process).text);
     if (!proxy) {
-        proxy = json_pack("{so so sb}", "id", report_text(connection->process), "address", report_text(connection->address), "stale", false);
+        proxy = json_pack("{so so sb}", "id", report_text(connection->process), "address",
+                          report_text(connection->address), "stale", false);
         json_object_set_new(by_process, quote(connection->process).text, proxy);
     }
     if (connection->announced.len)
@@ -61,19 +68,22 @@ static void note_proxy(json_t *by_process, const struct connection *connection, 
         json_object_set_new(proxy, "stale", json_true());
 }
 
-static bool gather_clients(struct backend *backend, const struct catalog *catalog, json_t *status, struct error *err)
+static bool gather_clients(struct backend *backend, const struct catalog *catalog, json_t *status,
+                           struct error *err)
 {
     struct census census = {0};
     json_t *by_process = json_object(), *proxy;
     const char *id;
     bool taken = census_take(backend, &census, err);
     VEC_FOREACH (connection, census.connections) {
-        if (connection->stamp.len && (slice_is(connection->role, ROLE_PROXY) || slice_is(connection->role, ROLE_JANITOR)))
+        if (connection->stamp.len &&
+            (slice_is(connection->role, ROLE_PROXY) || slice_is(connection->role, ROLE_JANITOR)))
             note_proxy(by_process, connection, catalog);
         else if (connection->direct)
-            json_array_append_new(json_object_get(status, "direct_clients"),
-                                  json_pack("{so so so}", "address", report_text(connection->address), "name", report_text(connection->name),
-                                            "user", report_text(connection->user)));
+            json_array_append_new(
+                json_object_get(status, "direct_clients"),
+                json_pack("{so so so}", "address", report_text(connection->address), "name",
+                          report_text(connection->name), "user", report_text(connection->user)));
     }
     json_object_foreach (by_process, id, proxy)
         json_array_append(json_object_get(status, "proxies"), proxy);
@@ -87,8 +97,10 @@ static bool gather_nodes(struct backend *backend, json_t *nodes, struct error *e
     struct cluster_info info = {0};
     bool read = info_read(backend, 0, &info, err);
     VEC_FOREACH (node, info.nodes)
-        json_array_append_new(nodes, json_pack("{ss sI sI sI}", "address", address_text(&node->node->address).text, "used_memory",
-                                               (json_int_t)node->used_memory, "rss", (json_int_t)node->rss, "maxmemory", (json_int_t)node->maxmemory));
+        json_array_append_new(
+            nodes, json_pack("{ss sI sI sI}", "address", address_text(&node->node->address).text,
+                             "used_memory", (json_int_t)node->used_memory, "rss",
+                             (json_int_t)node->rss, "maxmemory", (json_int_t)node->maxmemory));
     info_deinit(&info);
     return read;
 }
@@ -114,8 +126,9 @@ static void print_status(const json_t *status)
     json_t *item, *exclude;
     const json_t *list = heading(status, "rules", "Rules");
     json_array_foreach (list, i, item) {
-        printf("  %s '%s' in db %lld: %s, %s keys in %s buckets\n", TEXT(item, "kind"), TEXT(item, "pattern"), NUMBER(item, "db"),
-               TEXT(item, "state"), units_count(NUMBER(item, "keys")).text, units_count(NUMBER(item, "buckets")).text);
+        printf("  %s '%s' in db %lld: %s, %s keys in %s buckets\n", TEXT(item, "kind"),
+               TEXT(item, "pattern"), NUMBER(item, "db"), TEXT(item, "state"),
+               units_count(NUMBER(item, "keys")).text, units_count(NUMBER(item, "buckets")).text);
         json_array_foreach (json_object_get(item, "excludes"), n, exclude)
             printf("    except '%s'\n", text_of(exclude).text);
         json_array_foreach (json_object_get(item, "leaving"), n, exclude)
@@ -123,22 +136,27 @@ static void print_status(const json_t *status)
     }
     list = heading(status, "proxies", "Proxies");
     json_array_foreach (list, i, item)
-        printf("  %s  %s%s\n", TEXT(item, "id"), TEXT(item, "address"), json_is_true(json_object_get(item, "stale")) ? "  STALE" : "");
+        printf("  %s  %s%s\n", TEXT(item, "id"), TEXT(item, "address"),
+               json_is_true(json_object_get(item, "stale")) ? "  STALE" : "");
     list = heading(status, "direct_clients", "Direct clients");
     json_array_foreach (list, i, item)
-        printf("  %s  name=%s  user=%s\n", TEXT(item, "address"), TEXT(item, "name"), TEXT(item, "user"));
+        printf("  %s  name=%s  user=%s\n", TEXT(item, "address"), TEXT(item, "name"),
+               TEXT(item, "user"));
     list = heading(status, "nodes", "Nodes");
     json_array_foreach (list, i, item)
-        printf("  %s  used_memory %s, resident %s\n", TEXT(item, "address"), units_size(NUMBER(item, "used_memory")).text, units_size(NUMBER(item, "rss")).text);
+        printf("  %s  used_memory %s, resident %s\n", TEXT(item, "address"),
+               units_size(NUMBER(item, "used_memory")).text, units_size(NUMBER(item, "rss")).text);
 }
 
 static bool status(struct tool *tool, UNUSED const struct arguments *arguments, struct error *err)
 {
     struct backend *backend = tool->station.backend;
     struct catalog *catalog = catalog_clone(tool->station.watch.current);
-    json_t *document = json_pack("{si sI s[] s[] s[] s[]}", "format", CATALOG_FORMAT, "epoch", (json_int_t)catalog->epoch,
-                                 "rules", "proxies", "direct_clients", "nodes");
-    bool done = gather_clients(backend, catalog, document, err) && gather_nodes(backend, json_object_get(document, "nodes"), err) &&
+    json_t *document =
+        json_pack("{si sI s[] s[] s[] s[]}", "format", CATALOG_FORMAT, "epoch",
+                  (json_int_t)catalog->epoch, "rules", "proxies", "direct_clients", "nodes");
+    bool done = gather_clients(backend, catalog, document, err) &&
+                gather_nodes(backend, json_object_get(document, "nodes"), err) &&
                 gather_rules(backend, catalog, json_object_get(document, "rules"), err);
     if (done && tool->json)
         report_json(json_incref(document));
@@ -150,5 +168,10 @@ static bool status(struct tool *tool, UNUSED const struct arguments *arguments, 
 }
 
 const struct subcommand status_subcommand = {
-    "status", NULL, "Show the rules, the proxies, direct clients and each node's memory", "keyfold status --json", FLAG_JSON, .work = status,
+    "status",
+    NULL,
+    "Show the rules, the proxies, direct clients and each node's memory",
+    "keyfold status --json",
+    FLAG_JSON,
+    .work = status,
 };

@@ -26,8 +26,10 @@ int tool_run(const struct subcommand *subcommand, const struct arguments *argume
 {
     struct tool tool = {.json = arguments->given & FLAG_JSON};
     struct error err;
-    bool done = settings_load(&tool.settings, &arguments->source, &err) && uplink_init(&tool.uplink, &tool.settings, &err) &&
-                station_open(&tool.station, &tool.uplink, "tool", NULL, &err) && subcommand->work(&tool, arguments, &err);
+    bool done = settings_load(&tool.settings, &arguments->source, &err) &&
+                uplink_init(&tool.uplink, &tool.settings, &err) &&
+                station_open(&tool.station, &tool.uplink, "tool", NULL, &err) &&
+                subcommand->work(&tool, arguments, &err);
     if (!done)
         report_failure(&err, tool.json);
     station_close(&tool.station);

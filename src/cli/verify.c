@@ -19,30 +19,45 @@ static void report(struct verification *verification, struct problem problem)
     if (++findings->found > MOST_LISTED)
         return;
     if (findings->problems)
-        json_array_append_new(findings->problems, json_pack("{ss so ss sb}", "kind", problem.kind, "key", report_text(problem.key),
-                                                            "detail", problem.detail, "repaired", problem.repaired));
+        json_array_append_new(findings->problems,
+                              json_pack("{ss so ss sb}", "kind", problem.kind, "key",
+                                        report_text(problem.key), "detail", problem.detail,
+                                        "repaired", problem.repaired));
     else
-        printf("%s: %s%s\n", quote(problem.key).text, problem.detail, problem.repaired ? " (repaired)" : "");
+        printf("%s: %s%s\n", quote(problem.key).text, problem.detail,
+               problem.repaired ? " (repaired)" : "");
 }
 
 static bool verify(struct tool *tool, const struct arguments *arguments, struct error *err)
 {
-    struct findings findings = {{&tool->station.watch, arguments->given & FLAG_REPAIR, .report = report}, .problems = tool->json ? json_array() : NULL};
+    struct findings findings = {
+        {&tool->station.watch, arguments->given & FLAG_REPAIR, .report = report},
+        .problems = tool->json ? json_array() : NULL};
     const struct verification *verification = &findings.verification;
     bool done = verify_run(&findings.verification, err);
     tool->unhealthy = findings.found > findings.repaired;
     if (done && tool->json)
-        report_json(json_pack("{sb sI sI sI sI sO}", "ok", !tool->unhealthy, "buckets", (json_int_t)verification->buckets, "entries", (json_int_t)verification->entries,
-                              "found", (json_int_t)findings.found, "repaired", (json_int_t)findings.repaired, "problems", findings.problems));
+        report_json(json_pack("{sb sI sI sI sI sO}", "ok", !tool->unhealthy, "buckets",
+                              (json_int_t)verification->buckets, "entries",
+                              (json_int_t)verification->entries, "found",
+                              (json_int_t)findings.found, "repaired", (json_int_t)findings.repaired,
+                              "problems", findings.problems));
     else if (done && findings.found)
-        printf("Checked %s keys in %s buckets. Problems: %s, of which repaired: %s.\n", units_count(verification->entries).text,
-               units_count(verification->buckets).text, units_count(findings.found).text, units_count(findings.repaired).text);
+        printf("Checked %s keys in %s buckets. Problems: %s, of which repaired: %s.\n",
+               units_count(verification->entries).text, units_count(verification->buckets).text,
+               units_count(findings.found).text, units_count(findings.repaired).text);
     else if (done)
-        printf("Checked %s keys in %s buckets: all is well.\n", units_count(verification->entries).text, units_count(verification->buckets).text);
+        printf("Checked %s keys in %s buckets: all is well.\n",
+               units_count(verification->entries).text, units_count(verification->buckets).text);
     json_decref(findings.problems);
     return done;
 }
 
 const struct subcommand verify_subcommand = {
-    "verify", NULL, "Check everything that keyfold has stored", "keyfold verify --repair", FLAG_JSON | FLAG_REPAIR, .work = verify,
+    "verify",
+    NULL,
+    "Check everything that keyfold has stored",
+    "keyfold verify --repair",
+    FLAG_JSON | FLAG_REPAIR,
+    .work = verify,
 };

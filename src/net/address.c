@@ -39,7 +39,8 @@ bool address_parse_redis(struct slice text, struct address *address)
     if (!colon)
         return false;
     size_t host_len = (size_t)(colon - text.ptr);
-    return fill(address, slice_head(text, host_len), slice_int_or(slice_from(text, host_len + 1), -1));
+    return fill(address, slice_head(text, host_len),
+                slice_int_or(slice_from(text, host_len + 1), -1));
 }
 
 bool address_equal(const struct address *a, const struct address *b)
@@ -99,7 +100,8 @@ int address_listen(const struct address *address, bool *loopback, struct error *
     char port[8];
     snprintf(port, sizeof(port), "%d", address->port);
     struct addrinfo *found;
-    int code = getaddrinfo(address->host, port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
+    int code =
+        getaddrinfo(address->host, port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
     if (code) {
         error_set(err, "cannot listen on %s: %s", address_text(address).text, gai_strerror(code));
         return -1;

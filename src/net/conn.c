@@ -148,7 +148,8 @@ static void flush(struct task *task)
         return;
     }
     while (conn_unsent(conn)) {
-        ssize_t count = conn->dial ? IO_WANTS_READ : conn->transport->write(conn, buffer_bytes(&conn->out));
+        ssize_t count =
+            conn->dial ? IO_WANTS_READ : conn->transport->write(conn, buffer_bytes(&conn->out));
         if (count == IO_END)
             conn_close(conn, "closed by the peer");
         if (count == IO_WANTS_WRITE)

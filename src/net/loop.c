@@ -4,9 +4,9 @@
 
 #include <event2/dns.h>
 
+#include "base/attributes.h"
 #include "base/clock.h"
 #include "base/mem.h"
-#include "base/attributes.h"
 
 struct loop *loop_new(void)
 {

@@ -10,7 +10,8 @@ const char *tls_failure(const SSL *session)
     ERR_clear_error();
     if (session && SSL_get_verify_result(session) != X509_V_OK)
         return X509_verify_cert_error_string(SSL_get_verify_result(session));
-    const char *reason = ERR_SYSTEM_ERROR(code) ? strerror(ERR_GET_REASON(code)) : ERR_reason_error_string(code);
+    const char *reason =
+        ERR_SYSTEM_ERROR(code) ? strerror(ERR_GET_REASON(code)) : ERR_reason_error_string(code);
     return reason ? reason : "TLS failure";
 }
 

@@ -66,7 +66,9 @@ static bool answer_getrange(const struct question *question, struct buf *out)
     bool backwards = start < 0 && end < 0 && start > end;
     start = start < 0 ? MAX_OF(len + start, 0) : start;
     end = MIN_OF(end < 0 ? MAX_OF(len + end, 0) : end, len - 1);
-    resp_add_bulk(out, backwards || start > end ? SLICE("") : (struct slice){value.ptr + start, (size_t)(end - start + 1)});
+    resp_add_bulk(out, backwards || start > end
+                           ? SLICE("")
+                           : (struct slice){value.ptr + start, (size_t)(end - start + 1)});
     return true;
 }
 

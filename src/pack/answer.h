@@ -27,10 +27,10 @@ struct answerer {
     bool (*answer)(const struct question *question, struct buf *out);
     enum {
         NEEDS_NOTHING,
-        NEEDS_NATIVE,   /* Redis's reply with the packed keys absent */
-        NEEDS_STAND_IN, /* Redis's reply for some other string: it has accepted the arguments */
+        NEEDS_NATIVE,    /* Redis's reply with the packed keys absent */
+        NEEDS_STAND_IN,  /* Redis's reply for some other string: it has accepted the arguments */
         NEEDS_UNPACKING, /* it has no answer of its own */
-        NEEDS_VALUES,   /* it has accepted them, and the sightings hold native keys' values too */
+        NEEDS_VALUES,    /* it has accepted them, and the sightings hold native keys' values too */
     } needs;
 };
 

@@ -5,7 +5,8 @@
 /* From the first byte's highest bit; 0 beyond the end. */
 static int bit_at(struct slice value, int64_t offset)
 {
-    return offset / 8 < (int64_t)value.len && (unsigned char)value.ptr[offset / 8] >> (7 - offset % 8) & 1;
+    return offset / 8 < (int64_t)value.len &&
+           (unsigned char)value.ptr[offset / 8] >> (7 - offset % 8) & 1;
 }
 
 /* In bits, with both ends included. Empty if `first` > `last`. */
@@ -15,10 +16,12 @@ struct bit_range {
 };
 
 /* [start [end [BYTE | BIT]]] */
-static bool parse_range(struct slice value, const struct slice *args, size_t count, struct bit_range *range)
+static bool parse_range(struct slice value, const struct slice *args, size_t count,
+                        struct bit_range *range)
 {
     int64_t start = 0, end = -1, unit = count > 2 && slice_is(args[2], "bit") ? 1 : 8;
-    if ((count > 0 && !slice_to_int(args[0], &start)) || (count > 1 && !slice_to_int(args[1], &end)))
+    if ((count > 0 && !slice_to_int(args[0], &start)) ||
+        (count > 1 && !slice_to_int(args[1], &end)))
         return false;
     int64_t len = (int64_t)value.len * 8 / unit;
     range->backwards = start < 0 && end < 0 && start > end;
@@ -88,7 +91,8 @@ bool answer_bitfield(const struct question *question, struct buf *out)
         int64_t field;
         if (slice_is(question->args[at], "overflow")) {
             at += 2;
-        } else if (at + 2 < question->arg_count && read_field(question->keys->value, question->args + at, &field)) {
+        } else if (at + 2 < question->arg_count &&
+                   read_field(question->keys->value, question->args + at, &field)) {
             resp_add_int(&fields, field);
             count++;
             at += 3;

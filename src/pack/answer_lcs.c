@@ -75,8 +75,10 @@ bool answer_lcs(const struct question *question, struct buf *out)
     lcs.lengths = mem_new(cells * sizeof(*lcs.lengths));
     for (size_t i = 1; i <= lcs.a.len; i++)
         for (size_t j = 1; j <= lcs.b.len; j++)
-            *cell(&lcs, i, j) = (uint16_t)(lcs.a.ptr[i - 1] == lcs.b.ptr[j - 1] ? *cell(&lcs, i - 1, j - 1) + 1
-                                           : MAX_OF(*cell(&lcs, i - 1, j), *cell(&lcs, i, j - 1)));
+            *cell(&lcs, i, j) =
+                (uint16_t)(lcs.a.ptr[i - 1] == lcs.b.ptr[j - 1]
+                               ? *cell(&lcs, i - 1, j - 1) + 1
+                               : MAX_OF(*cell(&lcs, i - 1, j), *cell(&lcs, i, j - 1)));
     size_t len = *cell(&lcs, lcs.a.len, lcs.b.len);
     char *common = mem_new(len);
     trace(&lcs, common);

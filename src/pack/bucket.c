@@ -108,7 +108,8 @@ struct bucket layout_locate_hash(const struct layout *layout, int slot, uint32_t
     return bucket;
 }
 
-struct bucket layout_locate(const struct layout *layout, const struct rule *rule, int slot, struct slice field)
+struct bucket layout_locate(const struct layout *layout, const struct rule *rule, int slot,
+                            struct slice field)
 {
     return layout_locate_hash(layout, slot, layout->heights[slot] ? bucket_hash(rule, field) : 0);
 }

@@ -20,7 +20,7 @@
 
 enum {
     BUCKET_MAX_DEPTH = 24,
-    BUCKET_MAX_FIELDS = 128, /* a look-up is linear, so more would cost time and save little */
+    BUCKET_MAX_FIELDS = 128,   /* a look-up is linear, so more would cost time and save little */
     BUCKET_MOST_GUESSES = 100, /* stale guesses in a row before the tree counts as damaged */
 };
 
@@ -77,7 +77,8 @@ struct layout;
 
 struct layout *layout_new(void);
 void layout_free(struct layout *layout);
-struct bucket layout_locate(const struct layout *layout, const struct rule *rule, int slot, struct slice field);
+struct bucket layout_locate(const struct layout *layout, const struct rule *rule, int slot,
+                            struct slice field);
 struct bucket layout_locate_hash(const struct layout *layout, int slot, uint32_t hash);
 /* Learns from the header found in `bucket`. */
 void layout_learn(struct layout *layout, struct bucket bucket, struct header header);

@@ -19,7 +19,7 @@ enum { LOWER = 0x10, UPPER = 0x20, DIGIT = 0x40 };
 #define LETTER(n) ['a' + (n)] = DIGIT | LOWER | (10 + (n)), ['A' + (n)] = DIGIT | UPPER | (10 + (n))
 static const unsigned char nibbles[256] = {
     NUMERAL(0), NUMERAL(1), NUMERAL(2), NUMERAL(3), NUMERAL(4), NUMERAL(5), NUMERAL(6), NUMERAL(7),
-    NUMERAL(8), NUMERAL(9), LETTER(0), LETTER(1), LETTER(2), LETTER(3), LETTER(4), LETTER(5),
+    NUMERAL(8), NUMERAL(9), LETTER(0),  LETTER(1),  LETTER(2),  LETTER(3),  LETTER(4),  LETTER(5),
 };
 
 static bool is_tag(char byte)
@@ -121,7 +121,8 @@ bool codec_decode(struct slice body, struct buf *value)
     return true;
 }
 
-bool codec_key_to_field(const struct pattern *pattern, struct slice key, size_t max_field, struct buf *field)
+bool codec_key_to_field(const struct pattern *pattern, struct slice key, size_t max_field,
+                        struct buf *field)
 {
     struct slice captures[PATTERN_MAX_CAPTURES];
     size_t start = field->len, count = pattern_capture_count(pattern);
@@ -152,7 +153,8 @@ bool codec_field_to_key(const struct pattern *pattern, struct slice field, struc
     for (size_t i = 0; i < count && sound; i++) {
         bool last = i + 1 == count;
         sound = last || (field.len && (unsigned char)field.ptr[0] < field.len);
-        struct slice body = last || !sound ? field : slice_head(slice_from(field, 1), (unsigned char)field.ptr[0]);
+        struct slice body =
+            last || !sound ? field : slice_head(slice_from(field, 1), (unsigned char)field.ptr[0]);
         sound = sound && codec_decode(body, key);
         field = slice_from(field, MIN_OF(field.len, body.len + 1));
         ends[i] = key->len;
@@ -177,8 +179,11 @@ struct entry codec_open_entry(struct slice stored)
     unsigned tag = stored.len ? (unsigned char)stored.ptr[0] : 0;
     if (tag == TAG_TIMED && stored.len >= CODEC_DEADLINE_BYTES)
         return (struct entry){ENTRY_VALUE, slice_from(stored, CODEC_DEADLINE_BYTES),
-                              MAX_OF((int64_t)big_endian((struct slice){stored.ptr + 1, 6}), 1), false};
+                              MAX_OF((int64_t)big_endian((struct slice){stored.ptr + 1, 6}), 1),
+                              false};
     if (tag == TAG_NOTE && stored.len == CODEC_NOTE_BYTES)
-        return (struct entry){ENTRY_NOTE, SLICE(""), (int64_t)big_endian(slice_from(stored, 10)), stored.ptr[1] != 0};
-    return (struct entry){tag == TAG_TIMED || tag == TAG_NOTE ? ENTRY_DAMAGED : ENTRY_VALUE, stored, 0, false};
+        return (struct entry){ENTRY_NOTE, SLICE(""), (int64_t)big_endian(slice_from(stored, 10)),
+                              stored.ptr[1] != 0};
+    return (struct entry){tag == TAG_TIMED || tag == TAG_NOTE ? ENTRY_DAMAGED : ENTRY_VALUE, stored,
+                          0, false};
 }

@@ -22,7 +22,12 @@
 
 #include "base/pattern.h"
 
-enum { CODEC_MAX_FIELD = 255, CODEC_MAX_ENTRY = 1024, CODEC_DEADLINE_BYTES = 7, CODEC_NOTE_BYTES = 16 };
+enum {
+    CODEC_MAX_FIELD = 255,
+    CODEC_MAX_ENTRY = 1024,
+    CODEC_DEADLINE_BYTES = 7,
+    CODEC_NOTE_BYTES = 16
+};
 
 /* Appends the body of `value`. `alone` says that nothing will be stored in front of it. */
 void codec_encode(struct slice value, bool alone, struct buf *body);
@@ -41,9 +46,11 @@ static inline bool codec_is_hyperloglog(struct slice value)
 }
 
 /* Appends the field of a key. Fails if it does not match, or would exceed `max_field`. */
-MUST_CHECK bool codec_key_to_field(const struct pattern *pattern, struct slice key, size_t max_field, struct buf *field);
+MUST_CHECK bool codec_key_to_field(const struct pattern *pattern, struct slice key,
+                                   size_t max_field, struct buf *field);
 /* Appends the key. Fails on damage. */
-MUST_CHECK bool codec_field_to_key(const struct pattern *pattern, struct slice field, struct buf *key);
+MUST_CHECK bool codec_field_to_key(const struct pattern *pattern, struct slice field,
+                                   struct buf *key);
 
 struct entry {
     enum { ENTRY_NONE, ENTRY_VALUE, ENTRY_NOTE, ENTRY_DAMAGED } kind;

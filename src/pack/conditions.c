@@ -3,7 +3,12 @@
 #include "pack/scripts.h"
 #include "resp/write.h"
 
-enum { LEAST_ENTRIES = 16, LEAST_VALUE = CODEC_NOTE_BYTES, DEFAULT_ENTRIES = 128, DEFAULT_VALUE = 64 };
+enum {
+    LEAST_ENTRIES = 16,
+    LEAST_VALUE = CODEC_NOTE_BYTES,
+    DEFAULT_ENTRIES = 128,
+    DEFAULT_VALUE = 64
+};
 enum { ASKS_INFO = 1 };
 
 static bool has_any(struct slice flags, const char *wanted)
@@ -25,7 +30,8 @@ void conditions_ask(struct batch *batch, bool with_config)
     for (size_t i = 0; i < batch->count; i++)
         batch_step(batch, i)->tag = ASKS_INFO;
     if (with_config)
-        batch_add_primaries(batch, CALL_REPEATABLE, "CONFIG GET hash-max-listpack-* notify-keyspace-events");
+        batch_add_primaries(batch, CALL_REPEATABLE,
+                            "CONFIG GET hash-max-listpack-* notify-keyspace-events");
 }
 
 static void digest_info(struct slice text, struct conditions *conditions)
@@ -87,7 +93,8 @@ static bool probe_limits(struct batch *batch, struct conditions *conditions, str
         if (slot == SLOT_ANY)
             continue;
         struct own_key key = own_key("probe", slot);
-        struct buf *out = &batch_add_script(batch, slot, CALL_REPEATABLE, &pack_scripts.probe, 1, 2)->request;
+        struct buf *out =
+            &batch_add_script(batch, slot, CALL_REPEATABLE, &pack_scripts.probe, 1, 2)->request;
         resp_add_bulk(out, OWN_KEY_SLICE(key));
         resp_add_bulk_int(out, conditions->max_entries);
         resp_add_bulk_int(out, conditions->max_value);
@@ -104,7 +111,8 @@ static bool probe_limits(struct batch *batch, struct conditions *conditions, str
     return true;
 }
 
-bool conditions_read(struct backend *backend, bool may_write, struct conditions *conditions, struct error *err)
+bool conditions_read(struct backend *backend, bool may_write, struct conditions *conditions,
+                     struct error *err)
 {
     struct batch batch;
     batch_init(&batch, backend, backend->control);
@@ -124,21 +132,26 @@ bool conditions_read(struct backend *backend, bool may_write, struct conditions 
 bool conditions_allow_packing(struct conditions conditions, struct error *err)
 {
     if (conditions.evicts_any)
-        return FAIL(err, "maxmemory-policy is allkeys-*, which would evict a whole bucket of keys at a "
-                         "time; set it to noeviction or a volatile-* policy");
+        return FAIL(err,
+                    "maxmemory-policy is allkeys-*, which would evict a whole bucket of keys at a "
+                    "time; set it to noeviction or a volatile-* policy");
     if (conditions.other_events)
-        return FAIL(err, "notify-keyspace-events asks for events that packed keys would not fire, and "
-                         "that moving a key would fire falsely; keep only `expired`, as in \"Ex\"");
+        return FAIL(err,
+                    "notify-keyspace-events asks for events that packed keys would not fire, and "
+                    "that moving a key would fire falsely; keep only `expired`, as in \"Ex\"");
     if (conditions.max_entries < LEAST_ENTRIES || conditions.max_value < LEAST_VALUE)
-        return FAIL(err, "hash-max-listpack-entries is %d and hash-max-listpack-value is %d, too low for "
-                    "packing to save memory; set them to at least %d and %d",
-                    conditions.max_entries, conditions.max_value, DEFAULT_ENTRIES, DEFAULT_VALUE);
+        return FAIL(
+            err,
+            "hash-max-listpack-entries is %d and hash-max-listpack-value is %d, too low for "
+            "packing to save memory; set them to at least %d and %d",
+            conditions.max_entries, conditions.max_value, DEFAULT_ENTRIES, DEFAULT_VALUE);
     return true;
 }
 
 const char *conditions_objection(struct slice name, struct slice value)
 {
-    if (slice_is(name, "maxmemory-policy") && slice_is(slice_head(value, strlen("allkeys")), "allkeys"))
+    if (slice_is(name, "maxmemory-policy") &&
+        slice_is(slice_head(value, strlen("allkeys")), "allkeys"))
         return "an allkeys-* maxmemory-policy would evict a whole bucket of packed keys at a time";
     if (slice_is(name, "notify-keyspace-events") && has_other_events(value))
         return "of the events in notify-keyspace-events, packed keys fire only `expired`";
@@ -154,5 +167,6 @@ int conditions_room(struct conditions conditions, const struct rule *rule)
 
 size_t conditions_entry_limit(struct conditions conditions, const struct rule *rule)
 {
-    return (size_t)MIN_OF(conditions.configured ? conditions.max_value : rule->max_value, CODEC_MAX_ENTRY);
+    return (size_t)MIN_OF(conditions.configured ? conditions.max_value : rule->max_value,
+                          CODEC_MAX_ENTRY);
 }

@@ -11,15 +11,17 @@ struct conditions {
     bool evicts_timed : 1;           /* volatile-*, which could never evict an entry */
     bool evicts_any : 1;             /* allkeys-*, which would evict whole buckets */
     bool keyspace_events : 1, keyevent_events : 1; /* of `expired` */
-    bool other_events : 1;           /* moving a key would fire false ones */
+    bool other_events : 1;                         /* moving a key would fire false ones */
 } __attribute__((aligned(8)));
 
 /* Fills an empty batch with the steps that conditions_digest() reads. */
 void conditions_ask(struct batch *batch, bool with_config);
-MUST_CHECK bool conditions_digest(const struct batch *batch, struct conditions *conditions, struct error *err);
+MUST_CHECK bool conditions_digest(const struct batch *batch, struct conditions *conditions,
+                                  struct error *err);
 /* Asks and waits. Where CONFIG is forbidden, finds the limits by experiment if `may_write`, and
  * otherwise takes Redis's defaults. */
-MUST_CHECK bool conditions_read(struct backend *backend, bool may_write, struct conditions *conditions, struct error *err);
+MUST_CHECK bool conditions_read(struct backend *backend, bool may_write,
+                                struct conditions *conditions, struct error *err);
 /* Fails, with the way out, if packing is unsafe or pointless. */
 MUST_CHECK bool conditions_allow_packing(struct conditions conditions, struct error *err);
 /* Why a setting must not be given this value while keys are packed, or NULL. */

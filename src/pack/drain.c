@@ -18,7 +18,8 @@ static bool run_moves(struct drain *drain, struct error *err)
 {
     if (!batch_run_checked(&drain->moves, "unpack", err)) {
         if (resp_is_error_code(batch_first_error(&drain->moves), "OOM"))
-            error_set(err, "Redis has reached maxmemory, so some keys are still packed; raise it and run this again");
+            error_set(err, "Redis has reached maxmemory, so some keys are still packed; raise it "
+                           "and run this again");
         return false;
     }
     int64_t moved = 0;
@@ -34,7 +35,9 @@ static bool add_move(struct drain *drain, struct bucket bucket, struct error *er
     size_t count = bag_count(&drain->keys);
     if (count == 0)
         return true;
-    struct buf *out = &batch_add_script(&drain->moves, bucket.slot, CALL_REPEATABLE, &pack_scripts.move_out, count + 1, count)->request;
+    struct buf *out = &batch_add_script(&drain->moves, bucket.slot, CALL_REPEATABLE,
+                                        &pack_scripts.move_out, count + 1, count)
+                           ->request;
     for (size_t i = 0; i < count; i++)
         resp_add_bulk(out, bag_at(&drain->keys, i));
     bucket_add_key(out, drain->rule, bucket);
@@ -45,31 +48,38 @@ static bool add_move(struct drain *drain, struct bucket bucket, struct error *er
     bag_clear(&drain->fields);
     drain->found += (int64_t)count;
     drain->queued += count;
-    return drain->queued < drain->pace->round_keys * drain->moves.backend->primaries.count || run_moves(drain, err);
+    return drain->queued < drain->pace->round_keys * drain->moves.backend->primaries.count ||
+           run_moves(drain, err);
 }
 
 static bool damaged(const struct drain *drain, struct bucket bucket, struct error *err)
 {
     struct own_key name = bucket_key(drain->rule, bucket);
-    return FAIL(err, "the bucket %.*s is damaged; run keyfold verify", SLICE_ARG(OWN_KEY_SLICE(name)));
+    return FAIL(err, "the bucket %.*s is damaged; run keyfold verify",
+                SLICE_ARG(OWN_KEY_SLICE(name)));
 }
 
-static bool drain_bucket(struct drain *drain, struct bucket bucket, struct contents contents, struct error *err)
+static bool drain_bucket(struct drain *drain, struct bucket bucket, struct contents contents,
+                         struct error *err)
 {
     const struct rule *rule = drain->rule;
     struct slice field;
     struct entry entry;
-    if (contents.header.state == HEADER_DAMAGED || (contents.header.state == HEADER_MISSING && bucket.index))
+    if (contents.header.state == HEADER_DAMAGED ||
+        (contents.header.state == HEADER_MISSING && bucket.index))
         return damaged(drain, bucket, err);
     while (contents_next(&contents, &field, &entry)) {
         drain->key.len = 0;
         if (entry.kind == ENTRY_DAMAGED || !codec_field_to_key(rule->pattern, field, &drain->key))
             return damaged(drain, bucket, err);
-        if (entry.kind != ENTRY_VALUE || (rule->state != RULE_DRAINING && !pattern_list_matches(&rule->leaving, buf_slice(&drain->key))))
+        if (entry.kind != ENTRY_VALUE ||
+            (rule->state != RULE_DRAINING &&
+             !pattern_list_matches(&rule->leaving, buf_slice(&drain->key))))
             continue;
         bag_add(&drain->keys, buf_slice(&drain->key));
         bag_add(&drain->fields, field);
-        if (bag_count(&drain->keys) >= MIN_OF(drain->pace->round_keys, BUCKET_MAX_FIELDS) && !add_move(drain, bucket, err))
+        if (bag_count(&drain->keys) >= MIN_OF(drain->pace->round_keys, BUCKET_MAX_FIELDS) &&
+            !add_move(drain, bucket, err))
             return false;
     }
     return add_move(drain, bucket, err);
@@ -92,12 +102,14 @@ static bool drain_once(struct drain *drain, struct error *err)
     return sound;
 }
 
-bool drain_rule(struct backend *backend, const struct rule *rule, struct pace *pace, struct error *err)
+bool drain_rule(struct backend *backend, const struct rule *rule, struct pace *pace,
+                struct error *err)
 {
     struct drain drain = {.rule = rule, .pace = pace};
     batch_init(&drain.moves, backend, backend_own_lane(backend, rule->db, false));
     bool sound;
-    /* A bucket may split between being read and being drained, so go on until a walk finds nothing. */
+    /* A bucket may split between being read and being drained, so go on until a walk finds nothing.
+     */
     do {
         drain.found = 0;
         sound = drain_once(&drain, err);
@@ -111,7 +123,8 @@ bool drain_rule(struct backend *backend, const struct rule *rule, struct pace *p
 
 /* By name and not by SCAN, which can miss keys while slots move. Each slot's first bucket goes
  * last, so that a run cut short leaves the rest within reach. */
-static bool delete_trees(struct batch *deletes, const struct rule *rule, struct pace *pace, struct error *err)
+static bool delete_trees(struct batch *deletes, const struct rule *rule, struct pace *pace,
+                         struct error *err)
 {
     VEC(struct bucket) found = {0};
     struct walk walk;
@@ -131,8 +144,10 @@ static bool delete_trees(struct batch *deletes, const struct rule *rule, struct 
                 struct bucket bucket = found.items[--found.count];
                 struct own_key due = due_key(rule, bucket.slot), name = bucket_key(rule, bucket);
                 if (bucket.index == 0)
-                    resp_add_command(&batch_add(deletes, bucket.slot, CALL_REPEATABLE)->request, "UNLINK %b", OWN_KEY_SLICE(due));
-                resp_add_command(&batch_add(deletes, bucket.slot, CALL_REPEATABLE)->request, "UNLINK %b", OWN_KEY_SLICE(name));
+                    resp_add_command(&batch_add(deletes, bucket.slot, CALL_REPEATABLE)->request,
+                                     "UNLINK %b", OWN_KEY_SLICE(due));
+                resp_add_command(&batch_add(deletes, bucket.slot, CALL_REPEATABLE)->request,
+                                 "UNLINK %b", OWN_KEY_SLICE(name));
             }
             sound = batch_run_checked(deletes, "delete the buckets", err);
         }
@@ -143,7 +158,8 @@ static bool delete_trees(struct batch *deletes, const struct rule *rule, struct 
     return sound;
 }
 
-bool drain_delete(struct backend *backend, const struct rule *rule, struct pace *pace, struct error *err)
+bool drain_delete(struct backend *backend, const struct rule *rule, struct pace *pace,
+                  struct error *err)
 {
     struct batch deletes;
     batch_init(&deletes, backend, backend_own_lane(backend, rule->db, false));

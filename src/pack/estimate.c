@@ -27,12 +27,18 @@ static int64_t listpack_bytes(struct slice text)
     if (!slice_to_int(text, &number) || number == INT64_MIN)
         return (int64_t)text.len + (text.len < 64 ? 2 : text.len < 126 ? 3 : 4);
     int64_t size = llabs(number);
-    return number >= 0 && number < 128 ? 2 : size < 1 << 12 ? 3 : size < 1 << 15 ? 4 : size < 1 << 23 ? 5 : size <= INT32_MAX ? 6 : 10;
+    return number >= 0 && number < 128 ? 2
+           : size < 1 << 12            ? 3
+           : size < 1 << 15            ? 4
+           : size < 1 << 23            ? 5
+           : size <= INT32_MAX         ? 6
+                                       : 10;
 }
 
 static int64_t native_bytes(struct slice key, struct slice value, bool timed)
 {
-    int64_t number, value_bytes = slice_to_int(value, &number) ? 0 : ((int64_t)value.len + 19) / 16 * 16;
+    int64_t number,
+        value_bytes = slice_to_int(value, &number) ? 0 : ((int64_t)value.len + 19) / 16 * 16;
     return KEY_OVERHEAD + ((int64_t)key.len + 19) / 16 * 16 + value_bytes + (timed ? 40 : 0);
 }
 
@@ -45,15 +51,16 @@ static void add_to_total(struct estimate *estimate, struct node_estimate node)
 }
 
 /* The start of a SCAN is a fair sample: keys come in the order of their hashes. */
-static bool sample_keys(struct batch *batch, struct node *node, const struct rule *rule, struct bag *matches,
-                        int64_t *scanned, struct error *err)
+static bool sample_keys(struct batch *batch, struct node *node, const struct rule *rule,
+                        struct bag *matches, int64_t *scanned, struct error *err)
 {
     struct buf cursor = {0};
     bool sound = true;
     buf_add(&cursor, SLICE("0"));
     do {
         batch_clear(batch);
-        resp_add_command(&batch_add_node(batch, node, CALL_REPEATABLE)->request, "SCAN %b COUNT %i", buf_slice(&cursor), (int64_t)SCAN_COUNT);
+        resp_add_command(&batch_add_node(batch, node, CALL_REPEATABLE)->request, "SCAN %b COUNT %i",
+                         buf_slice(&cursor), (int64_t)SCAN_COUNT);
         sound = batch_run_checked(batch, "sample the keys", err);
         struct slice reply = batch_reply(batch, 0);
         resp_next(&reply);
@@ -63,21 +70,24 @@ static bool sample_keys(struct batch *batch, struct node *node, const struct rul
             if (rule_covers(rule, key))
                 bag_add(matches, key);
         }
-    } while (sound && !slice_is(buf_slice(&cursor), "0") && *scanned < MOST_SCANNED && bag_count(matches) < ENOUGH_MATCHES);
+    } while (sound && !slice_is(buf_slice(&cursor), "0") && *scanned < MOST_SCANNED &&
+             bag_count(matches) < ENOUGH_MATCHES);
     buf_deinit(&cursor);
     return sound;
 }
 
 /* Sums over the first `count` of `keys`. Errors here only make the estimate poorer. */
-static struct node_estimate measure(struct batch *batch, const struct rule *rule, struct conditions conditions,
-                                    const struct bag *keys, size_t count)
+static struct node_estimate measure(struct batch *batch, const struct rule *rule,
+                                    struct conditions conditions, const struct bag *keys,
+                                    size_t count)
 {
     size_t limit = conditions_entry_limit(conditions, rule);
     batch_clear(batch);
     for (size_t i = 0; i < count; i++) {
         struct slice key = bag_at(keys, i);
         int slot = slot_of(key);
-        resp_add_command(&batch_add(batch, slot, CALL_REPEATABLE)->request, "GETRANGE %b 0 %i", key, (int64_t)codec_longest_value(limit));
+        resp_add_command(&batch_add(batch, slot, CALL_REPEATABLE)->request, "GETRANGE %b 0 %i", key,
+                         (int64_t)codec_longest_value(limit));
         resp_add_command(&batch_add(batch, slot, CALL_REPEATABLE)->request, "PTTL %b", key);
         resp_add_command(&batch_add(batch, slot, CALL_REPEATABLE)->request, "MEMORY USAGE %b", key);
     }
@@ -87,17 +97,20 @@ static struct node_estimate measure(struct batch *batch, const struct rule *rule
     struct buf field = {0}, entry = {0};
     for (size_t i = 0; i < count; i++) {
         struct resp_item value = resp_peek(batch_reply(batch, 3 * i));
-        int64_t ttl = resp_peek(batch_reply(batch, 3 * i + 1)).number, usage = resp_peek(batch_reply(batch, 3 * i + 2)).number;
+        int64_t ttl = resp_peek(batch_reply(batch, 3 * i + 1)).number,
+                usage = resp_peek(batch_reply(batch, 3 * i + 2)).number;
         field.len = entry.len = 0;
         if (ttl >= 0)
             buf_add(&entry, (struct slice){"deadline", CODEC_DEADLINE_BYTES});
         codec_encode(value.text, ttl < 0, &entry);
-        if (value.type != RESP_STRING || ttl < -1 || entry.len > limit || (ttl >= 0 && conditions.evicts_timed) ||
+        if (value.type != RESP_STRING || ttl < -1 || entry.len > limit ||
+            (ttl >= 0 && conditions.evicts_timed) ||
             !codec_key_to_field(rule->pattern, bag_at(keys, i), (size_t)rule->max_field, &field))
             continue;
         sum.keys++;
         /* MEMORY USAGE leaves out the key's share of the tables. */
-        sum.native_bytes += usage ? usage + 16 + (ttl >= 0 ? 40 : 0) : native_bytes(bag_at(keys, i), value.text, ttl >= 0);
+        sum.native_bytes += usage ? usage + 16 + (ttl >= 0 ? 40 : 0)
+                                  : native_bytes(bag_at(keys, i), value.text, ttl >= 0);
         sum.packed_bytes += listpack_bytes(buf_slice(&field)) + listpack_bytes(buf_slice(&entry));
     }
     buf_deinit(&field);
@@ -111,8 +124,9 @@ static double buckets_for(double keys, double slots, int room)
     return MAX_OF(slots * (1 - exp(-keys / slots)), keys / (room * 0.69));
 }
 
-bool estimate_packing(struct backend *backend, const struct rule *rule, struct conditions conditions,
-                      const struct cluster_info *info, struct estimate *estimate, struct error *err)
+bool estimate_packing(struct backend *backend, const struct rule *rule,
+                      struct conditions conditions, const struct cluster_info *info,
+                      struct estimate *estimate, struct error *err)
 {
     struct batch batch;
     struct bag matches = {0};
@@ -124,11 +138,15 @@ bool estimate_packing(struct backend *backend, const struct rule *rule, struct c
         sound = sample_keys(&batch, info->nodes.items[i].node, rule, &matches, &scanned, err);
         size_t measured = MIN_OF(bag_count(&matches), MOST_MEASURED);
         struct node_estimate sum = measure(&batch, rule, conditions, &matches, measured);
-        double matching = (double)info->nodes.items[i].keys * (double)bag_count(&matches) / (double)MAX_OF(scanned, 1);
+        double matching = (double)info->nodes.items[i].keys * (double)bag_count(&matches) /
+                          (double)MAX_OF(scanned, 1);
         double scale = matching / (double)MAX_OF(measured, 1), keys = (double)sum.keys * scale;
-        double buckets = buckets_for(keys, (double)SLOT_COUNT / (double)info->nodes.count, conditions_room(conditions, rule));
-        add_to_total(estimate, (struct node_estimate){llround(keys), llround((double)sum.native_bytes * scale),
-                                                      llround((double)sum.packed_bytes * scale * rounding + buckets * BUCKET_OVERHEAD)});
+        double buckets = buckets_for(keys, (double)SLOT_COUNT / (double)info->nodes.count,
+                                     conditions_room(conditions, rule));
+        add_to_total(estimate, (struct node_estimate){
+                                   llround(keys), llround((double)sum.native_bytes * scale),
+                                   llround((double)sum.packed_bytes * scale * rounding +
+                                           buckets * BUCKET_OVERHEAD)});
         estimate->matching += llround(matching);
         estimate->sampled += (int64_t)measured;
     }
@@ -137,35 +155,43 @@ bool estimate_packing(struct backend *backend, const struct rule *rule, struct c
     return sound;
 }
 
-static void measure_bucket(const struct rule *rule, struct contents contents, struct node_estimate *sum)
+static void measure_bucket(const struct rule *rule, struct contents contents,
+                           struct node_estimate *sum)
 {
     struct buf key = {0}, value = {0};
     struct slice field;
     struct entry entry;
     while (contents_next(&contents, &field, &entry)) {
         key.len = value.len = 0;
-        if (entry.kind != ENTRY_VALUE || !codec_field_to_key(rule->pattern, field, &key) || !codec_decode(entry.body, &value) ||
-            (rule->leaving.count && rule->state != RULE_DRAINING && !pattern_list_matches(&rule->leaving, buf_slice(&key))))
+        if (entry.kind != ENTRY_VALUE || !codec_field_to_key(rule->pattern, field, &key) ||
+            !codec_decode(entry.body, &value) ||
+            (rule->leaving.count && rule->state != RULE_DRAINING &&
+             !pattern_list_matches(&rule->leaving, buf_slice(&key))))
             continue;
         sum->keys++;
         sum->native_bytes += native_bytes(buf_slice(&key), buf_slice(&value), entry.deadline);
-        sum->packed_bytes += listpack_bytes(field) + listpack_bytes(entry.body) + (entry.deadline ? CODEC_DEADLINE_BYTES : 0);
+        sum->packed_bytes += listpack_bytes(field) + listpack_bytes(entry.body) +
+                             (entry.deadline ? CODEC_DEADLINE_BYTES : 0);
     }
     buf_deinit(&key);
     buf_deinit(&value);
 }
 
 /* Walks until it has seen enough buckets, and scales by the share of the slots that it has covered.
- * Keys under one tag can all lie in a slot that it has not reached, so few keys mean a full walk. */
-bool estimate_unpacking(struct backend *backend, const struct rule *rule, const struct cluster_info *info,
-                        struct estimate *estimate, struct error *err)
+ * Keys under one tag can all lie in a slot that it has not reached, so few keys mean a full walk.
+ */
+bool estimate_unpacking(struct backend *backend, const struct rule *rule,
+                        const struct cluster_info *info, struct estimate *estimate,
+                        struct error *err)
 {
     struct node_estimate *sums = mem_new(info->nodes.count * sizeof(*sums));
     struct walk walk;
     int64_t buckets = 0;
     bool sound = true;
     walk_init(&walk, backend, backend_own_lane(backend, rule->db, false), rule);
-    while (sound && (buckets < MOST_BUCKETS_SAMPLED || walk.next_slot < SLOTS_SAMPLED || walk.ahead.count) && walk_prepare(&walk, false)) {
+    while (sound &&
+           (buckets < MOST_BUCKETS_SAMPLED || walk.next_slot < SLOTS_SAMPLED || walk.ahead.count) &&
+           walk_prepare(&walk, false)) {
         sound = batch_run_checked(&walk.batch, "sample the buckets", err);
         for (size_t i = 0; sound && i < walk.round.count; i++) {
             struct contents contents = contents_open(batch_reply(&walk.batch, i));
@@ -179,7 +205,8 @@ bool estimate_unpacking(struct backend *backend, const struct rule *rule, const 
     for (size_t n = 0; n < info->nodes.count; n++) {
         int64_t slots = MAX_OF(walk.next_slot, 1);
         estimate->sampled += sums[n].keys;
-        add_to_total(estimate, (struct node_estimate){sums[n].keys * SLOT_COUNT / slots, sums[n].native_bytes * SLOT_COUNT / slots,
+        add_to_total(estimate, (struct node_estimate){sums[n].keys * SLOT_COUNT / slots,
+                                                      sums[n].native_bytes * SLOT_COUNT / slots,
                                                       sums[n].packed_bytes * SLOT_COUNT / slots});
     }
     estimate->matching = estimate->total.keys;

@@ -9,14 +9,17 @@ struct estimate {
         int64_t keys; /* that would move */
         int64_t native_bytes;
         int64_t packed_bytes;
-    }) nodes; /* as in the `info` that it was made with */
+    })
+    nodes; /* as in the `info` that it was made with */
     struct node_estimate total;
     int64_t matching; /* keys that the rule covers, whether or not they can move */
     int64_t sampled;
 };
 
-MUST_CHECK bool estimate_packing(struct backend *backend, const struct rule *rule, struct conditions conditions,
-                                 const struct cluster_info *info, struct estimate *estimate, struct error *err);
+MUST_CHECK bool estimate_packing(struct backend *backend, const struct rule *rule,
+                                 struct conditions conditions, const struct cluster_info *info,
+                                 struct estimate *estimate, struct error *err);
 MUST_CHECK bool estimate_unpacking(struct backend *backend, const struct rule *rule,
-                                   const struct cluster_info *info, struct estimate *estimate, struct error *err);
+                                   const struct cluster_info *info, struct estimate *estimate,
+                                   struct error *err);
 void estimate_deinit(struct estimate *estimate);

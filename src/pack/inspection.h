@@ -18,7 +18,8 @@ struct inspection {
         struct slice name;
         struct bucket bucket;
         size_t step; /* its first */
-    }) subjects;
+    })
+    subjects;
     struct layout **layouts; /* by rule */
     struct batch looks, second_look;
     struct buf key, field, value;
@@ -29,5 +30,6 @@ void inspection_deinit(struct inspection *inspection);
 /* Turns to another database. */
 void inspection_begin(struct inspection *inspection, struct lane *lane);
 /* `name` must last until inspection_run() has returned. */
-void inspection_add(struct inspection *inspection, enum subject_kind kind, const struct rule *rule, struct slice name);
+void inspection_add(struct inspection *inspection, enum subject_kind kind, const struct rule *rule,
+                    struct slice name);
 MUST_CHECK bool inspection_run(struct inspection *inspection, struct error *err);

@@ -11,7 +11,8 @@ enum {
     CONFIG_RETRY_MS = 10 * 60 * 1000, /* each refusal is an entry in the server's ACL LOG */
     SURVEY_PAUSE_MS = 5000,
     FULL_SURVEY_EVERY = 12,
-    /* Rest this many times as long as the work took: when it moved keys, and when it only looked. */
+    /* Rest this many times as long as the work took: when it moved keys, and when it only looked.
+     */
     REST_AFTER_MOVING = 4,
     REST_AFTER_LOOKING = 30,
     /* A survey starts with this much unpaid rest, so that a small database is done at once. */
@@ -30,8 +31,8 @@ struct keeper {
     struct pace pace;
     struct catalog *catalog; /* held through a survey */
     int64_t next_survey_ms, working_since_us, rest_owed_us;
-    uint64_t serial;  /* of the catalog last surveyed */
-    unsigned surveys; /* under it */
+    uint64_t serial;           /* of the catalog last surveyed */
+    unsigned surveys;          /* under it */
     int64_t left, left_before; /* native keys found by this pass over all rules, and by the last */
 };
 
@@ -58,10 +59,13 @@ static void on_settings(struct batch *batch)
     if (!conditions_digest(batch, &now, &err))
         return;
     keeper->shared->conditions = now;
-    if (!now.configured && batch->count > batch->backend->primaries.count && !resp_is_error_code(batch_first_error(batch), "BUSY"))
+    if (!now.configured && batch->count > batch->backend->primaries.count &&
+        !resp_is_error_code(batch_first_error(batch), "BUSY"))
         keeper->config_refused_ms = keeper->asked_ms;
-    bool worse = (now.evicts_any && !before.evicts_any) || (now.other_events && !before.other_events);
-    if (worse && catalog_has_rules(keeper->upkeep->watch->current, -1) && !conditions_allow_packing(now, &err))
+    bool worse =
+        (now.evicts_any && !before.evicts_any) || (now.other_events && !before.other_events);
+    if (worse && catalog_has_rules(keeper->upkeep->watch->current, -1) &&
+        !conditions_allow_packing(now, &err))
         log_warn("keys are packed, but %s", err.text);
 }
 
@@ -69,7 +73,9 @@ static void ask(struct keeper *keeper)
 {
     keeper->asked_ms = clock_ms();
     batch_clear(&keeper->settings);
-    conditions_ask(&keeper->settings, !keeper->config_refused_ms || keeper->asked_ms - keeper->config_refused_ms > CONFIG_RETRY_MS);
+    conditions_ask(&keeper->settings,
+                   !keeper->config_refused_ms ||
+                       keeper->asked_ms - keeper->config_refused_ms > CONFIG_RETRY_MS);
     batch_start(&keeper->settings, on_settings);
     batch_clear(&keeper->clocks);
     batch_add_primaries(&keeper->clocks, CALL_REPEATABLE, "TIME");
@@ -111,7 +117,8 @@ static void on_due(struct pace *pace, int slot)
 static bool worth_finishing(struct survey *survey)
 {
     struct keeper *keeper = CONTAINER_OF(survey->pace, struct keeper, pace);
-    return survey->moved || keeper->surveys % FULL_SURVEY_EVERY == 0 || keeper->left != keeper->left_before;
+    return survey->moved || keeper->surveys % FULL_SURVEY_EVERY == 0 ||
+           keeper->left != keeper->left_before;
 }
 
 static int64_t survey_rule(struct keeper *keeper, const struct rule *rule)
@@ -129,8 +136,10 @@ static int64_t survey_rule(struct keeper *keeper, const struct rule *rule)
     if (!survey_run(&survey, &err) && err.text[0])
         log_warn("re-packing '%s': %s", quote(pattern_text(rule->pattern)).text, err.text);
     if (survey.conflicts)
-        log_warn("a direct client has overwritten %lld packed keys under '%s'; its values win, and it "
-                 "cannot see the others: point it at the proxy", (long long)survey.conflicts, quote(pattern_text(rule->pattern)).text);
+        log_warn(
+            "a direct client has overwritten %lld packed keys under '%s'; its values win, and it "
+            "cannot see the others: point it at the proxy",
+            (long long)survey.conflicts, quote(pattern_text(rule->pattern)).text);
     return survey.left;
 }
 
@@ -138,7 +147,8 @@ void keeper_tend(void *context)
 {
     struct keeper *keeper = context;
     struct watch *watch = keeper->upkeep->watch;
-    if (!keeper->upkeep->leader || clock_ms() < keeper->next_survey_ms || !catalog_has_rules(watch->current, -1))
+    if (!keeper->upkeep->leader || clock_ms() < keeper->next_survey_ms ||
+        !catalog_has_rules(watch->current, -1))
         return;
     keeper->catalog = watch_hold(watch->current);
     if (keeper->serial != keeper->catalog->serial)
@@ -148,7 +158,8 @@ void keeper_tend(void *context)
     keeper->working_since_us = clock_us();
     int64_t left = 0;
     VEC_FOREACH (rule, keeper->catalog->rules)
-        if (rule->kind == RULE_PACK && rule->state == RULE_SETTLED && keeper->catalog == watch->current)
+        if (rule->kind == RULE_PACK && rule->state == RULE_SETTLED &&
+            keeper->catalog == watch->current)
             left += survey_rule(keeper, rule);
     keeper->left_before = keeper->left;
     keeper->left = left;
@@ -164,7 +175,8 @@ void *keeper_new(void *shared, struct upkeep *upkeep)
     keeper->shared = shared;
     keeper->upkeep = upkeep;
     keeper->sweeper = sweeper_new(shared, upkeep->watch);
-    keeper->pace = (struct pace){breathe, on_due, .round_keys = 128, .window_bytes = 1 << 20, .scan_count = 500};
+    keeper->pace = (struct pace){breathe, on_due, .round_keys = 128, .window_bytes = 1 << 20,
+                                 .scan_count = 500};
     batch_init(&keeper->settings, backend, backend->control);
     batch_init(&keeper->clocks, backend, backend->control);
     keeper->settings.owner = keeper->clocks.owner = keeper;

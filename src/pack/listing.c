@@ -10,15 +10,16 @@ struct lister {
     struct batch batch;
     struct bucket next; /* its slot is SLOT_COUNT at the end */
     size_t seen;
-    size_t ahead;        /* how many slots' first buckets to fetch at once */
-    struct bag unpacked; /* keys that have left their buckets, and may still exist */
+    size_t ahead;             /* how many slots' first buckets to fetch at once */
+    struct bag unpacked;      /* keys that have left their buckets, and may still exist */
     VEC(struct bucket) homes; /* theirs */
     struct buf key;
 };
 
 static uint64_t position_of(struct bucket bucket)
 {
-    return bucket.slot == SLOT_COUNT ? 0 : (uint64_t)bucket.index << SLOT_BITS | (uint64_t)bucket.slot;
+    return bucket.slot == SLOT_COUNT ? 0
+                                     : (uint64_t)bucket.index << SLOT_BITS | (uint64_t)bucket.slot;
 }
 
 bool listing_position_of(const struct rule *rule, struct slice name, uint64_t *position)
@@ -81,9 +82,12 @@ static void on_types(struct batch *batch)
     for (size_t i = 0; i < bag_count(&lister->unpacked); i++) {
         struct slice type = resp_peek(batch_reply(batch, 2 * i)).text;
         struct resp_item stored = resp_peek(batch_reply(batch, 2 * i + 1));
-        if (slice_is(type, "none") && stored.type == RESP_STRING && codec_open_entry(stored.text).kind == ENTRY_VALUE)
+        if (slice_is(type, "none") && stored.type == RESP_STRING &&
+            codec_open_entry(stored.text).kind == ENTRY_VALUE)
             type = SLICE("string");
-        if (!slice_is(type, "none") && (!wanted.len || (type.len == wanted.len && !strncasecmp(type.ptr, wanted.ptr, type.len))))
+        if (!slice_is(type, "none") &&
+            (!wanted.len ||
+             (type.len == wanted.len && !strncasecmp(type.ptr, wanted.ptr, type.len))))
             bag_add(lister->listing->keys, bag_at(&lister->unpacked, i));
     }
     finish(lister, batch_first_error(batch));
@@ -100,9 +104,10 @@ static void check_unpacked(struct lister *lister)
         lister->key.len = 0;
         if (!codec_key_to_field(rule->pattern, key, CODEC_MAX_FIELD, &lister->key))
             buf_set(&lister->key, key);
-        resp_add_command(&batch_add(&lister->batch, home.slot, CALL_REPEATABLE)->request, "TYPE %b", key);
-        resp_add_command(&batch_add(&lister->batch, home.slot, CALL_REPEATABLE)->request, "HGET %b %b",
-                         OWN_KEY_SLICE(name), buf_slice(&lister->key));
+        resp_add_command(&batch_add(&lister->batch, home.slot, CALL_REPEATABLE)->request, "TYPE %b",
+                         key);
+        resp_add_command(&batch_add(&lister->batch, home.slot, CALL_REPEATABLE)->request,
+                         "HGET %b %b", OWN_KEY_SLICE(name), buf_slice(&lister->key));
     }
     batch_start(&lister->batch, on_types);
 }
@@ -116,13 +121,15 @@ static void on_buckets(struct batch *batch)
     struct slice error = batch_first_error(batch);
     int64_t now = resp_time_ms(batch_reply(batch, 0));
     /* What was fetched beyond a slot that turns out to have more buckets is wasted. */
-    while (!error.len && used < batch->count && lister->seen < effort && (used == 1 || lister->next.index == 0)) {
+    while (!error.len && used < batch->count && lister->seen < effort &&
+           (used == 1 || lister->next.index == 0)) {
         struct contents contents = contents_open(batch_reply(batch, used++));
         if (!take_keys(lister, contents, now))
             error = SLICE("-" BUCKET_DAMAGED "\r\n");
         while (lister->homes.count < bag_count(&lister->unpacked))
             VEC_PUSH(lister->homes, lister->next);
-        lister->next = bucket_after(lister->next, MAX_OF(contents.header.depth, bucket_least_depth(lister->next.index)));
+        lister->next = bucket_after(
+            lister->next, MAX_OF(contents.header.depth, bucket_least_depth(lister->next.index)));
     }
     lister->ahead = lister->next.index ? 1 : MIN_OF(2 * (used - 1), MOST_SLOTS_AHEAD);
     if (error.len)
@@ -141,7 +148,8 @@ static void fetch(struct lister *lister)
     struct bucket bucket = lister->next;
     for (size_t i = 0; i < lister->ahead && bucket.slot < SLOT_COUNT; i++) {
         struct own_key name = bucket_key(lister->listing->rule, bucket);
-        resp_add_command(&batch_add(batch, bucket.slot, CALL_REPEATABLE)->request, "HGETALL %b", OWN_KEY_SLICE(name));
+        resp_add_command(&batch_add(batch, bucket.slot, CALL_REPEATABLE)->request, "HGETALL %b",
+                         OWN_KEY_SLICE(name));
         bucket = (struct bucket){.slot = bucket.slot + 1};
     }
     batch_start(batch, on_buckets);
@@ -153,7 +161,8 @@ void listing_run(struct backend *backend, struct listing *listing)
     lister->listing = listing;
     lister->ahead = 1;
     lister->next.slot = (int)(listing->position % SLOT_COUNT);
-    lister->next.index = (uint32_t)(listing->position >> SLOT_BITS) % (UINT32_C(1) << BUCKET_MAX_DEPTH);
+    lister->next.index =
+        (uint32_t)(listing->position >> SLOT_BITS) % (UINT32_C(1) << BUCKET_MAX_DEPTH);
     batch_init(&lister->batch, backend, listing->lane);
     fetch(lister);
 }
@@ -203,7 +212,8 @@ static void count_next(struct counter *counter)
     walk_prepare(&counter->walk, true);
     VEC_FOREACH (slot, counter->slots) {
         struct own_key name = due_key(counter->tally->rule, *slot);
-        resp_add_command(&batch_add(batch, *slot, CALL_REPEATABLE)->request, "EXISTS %b", OWN_KEY_SLICE(name));
+        resp_add_command(&batch_add(batch, *slot, CALL_REPEATABLE)->request, "EXISTS %b",
+                         OWN_KEY_SLICE(name));
     }
     counter->slots.count = 0;
     batch_start(batch, on_counts);

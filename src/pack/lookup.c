@@ -73,25 +73,29 @@ static const struct answerer *answerer_of(const struct lookup *lookup)
 /* Looking */
 
 /* The buckets looked in are kept, one for each key, in the job's notes. */
-static void write_look(struct pack_local *local, struct job *job, const struct job_key *key, struct buf *out)
+static void write_look(struct pack_local *local, struct job *job, const struct job_key *key,
+                       struct buf *out)
 {
     size_t at = (size_t)(key - job->keys.items) * sizeof(struct bucket);
     struct bucket bucket = pack_locate(local, key);
     struct own_key name = bucket_key(key->rule, bucket);
     job->notes.len = 0;
-    memcpy(buf_reserve(&job->notes, job->keys.count * sizeof(bucket)) + at, &bucket, sizeof(bucket));
+    memcpy(buf_reserve(&job->notes, job->keys.count * sizeof(bucket)) + at, &bucket,
+           sizeof(bucket));
     resp_add_command(out, "HMGET %b %s %b", OWN_KEY_SLICE(name), "", buf_slice(&local->scratch));
 }
 
 static enum look read_look(struct lookup *lookup, const struct job_key *key, struct slice reply,
                            struct header *header, struct entry *entry)
 {
-    struct bucket bucket = ((const struct bucket *)lookup->job->notes.ptr)[key - lookup->job->keys.items];
+    struct bucket bucket =
+        ((const struct bucket *)lookup->job->notes.ptr)[key - lookup->job->keys.items];
     if (resp_next(&reply).type != RESP_ARRAY)
         return LOOK_DAMAGED;
     *header = header_open(resp_next(&reply));
     struct resp_item stored = resp_next(&reply);
-    *entry = stored.type == RESP_STRING ? codec_open_entry(stored.text) : (struct entry){ENTRY_NONE};
+    *entry =
+        stored.type == RESP_STRING ? codec_open_entry(stored.text) : (struct entry){ENTRY_NONE};
     if (header_confirms(*header, bucket))
         return entry->kind == ENTRY_DAMAGED ? LOOK_DAMAGED : LOOK_SOUND;
     layout_learn(pack_layout(lookup->local, key->rule), bucket, *header);
@@ -108,7 +112,8 @@ static enum look read_looks(struct lookup *lookup, struct slice *replies)
     VEC_FOREACH (key, lookup->job->keys) {
         struct header header = {0};
         struct entry entry = {ENTRY_NONE};
-        enum look look = key->rule ? read_look(lookup, key, resp_take(replies), &header, &entry) : LOOK_SOUND;
+        enum look look =
+            key->rule ? read_look(lookup, key, resp_take(replies), &header, &entry) : LOOK_SOUND;
         size_t start = lookup->values.len;
         bool packed = entry_is_live(entry, now);
         if (packed && !codec_decode(entry.body, &lookup->values))
@@ -117,7 +122,10 @@ static enum look read_looks(struct lookup *lookup, struct slice *replies)
         lookup->packed += packed;
         lookup->settled &= !key->rule || header_settles_miss(header, key->rule);
         VEC_PUSH(lookup->headers, header);
-        VEC_PUSH(lookup->sightings, (struct sighting){packed, {NULL, lookup->values.len - start}, entry.deadline, now, entry.body.len});
+        VEC_PUSH(
+            lookup->sightings,
+            (struct sighting){
+                packed, {NULL, lookup->values.len - start}, entry.deadline, now, entry.body.len});
     }
     const char *at = buf_slice(&lookup->values).ptr;
     VEC_FOREACH (sighting, lookup->sightings) {
@@ -131,8 +139,12 @@ static bool answer(struct lookup *lookup, struct slice server_reply)
 {
     const struct answerer *answerer = answerer_of(lookup);
     struct job *job = lookup->job;
-    struct question question = {job->request.args.items, job->request.args.count, lookup->sightings.items,
-                                lookup->sightings.count, server_reply, job->lane->resp3};
+    struct question question = {job->request.args.items,
+                                job->request.args.count,
+                                lookup->sightings.items,
+                                lookup->sightings.count,
+                                server_reply,
+                                job->lane->resp3};
     return answerer && answerer->answer && answerer->answer(&question, &job->reply);
 }
 
@@ -160,7 +172,8 @@ enum job_end lookup_digest(void *local, struct job *job, struct slice *replies)
         end = JOB_STALE;
     else if (look == LOOK_SOUND && !lookup->packed)
         buf_add(&job->reply, native);
-    else if (look == LOOK_DAMAGED || !answerer || answerer->needs > NEEDS_NATIVE || !answer(lookup, native))
+    else if (look == LOOK_DAMAGED || !answerer || answerer->needs > NEEDS_NATIVE ||
+             !answer(lookup, native))
         end = JOB_PIN;
     retire(lookup);
     return end;
@@ -174,7 +187,8 @@ static void add_looks(struct lookup *lookup)
 {
     VEC_FOREACH (key, lookup->job->keys)
         if (key->rule)
-            write_look(lookup->local, lookup->job, key, &batch_add(&lookup->batch, key->slot, CALL_REPEATABLE)->request);
+            write_look(lookup->local, lookup->job, key,
+                       &batch_add(&lookup->batch, key->slot, CALL_REPEATABLE)->request);
 }
 
 static void add_native(struct lookup *lookup)
@@ -193,7 +207,8 @@ static void guess_again(struct lookup *lookup)
         look(lookup);
 }
 
-/* Whether the last steps, which are looks, show that no key has been packed since the first look. */
+/* Whether the last steps, which are looks, show that no key has been packed since the first look.
+ */
 static bool nothing_moved(struct lookup *lookup)
 {
     size_t step = lookup->batch.count;
@@ -201,8 +216,10 @@ static bool nothing_moved(struct lookup *lookup)
         const struct job_key *key = &lookup->job->keys.items[i];
         struct header header, before = lookup->headers.items[i];
         struct entry entry;
-        if (key->rule && (read_look(lookup, key, batch_reply(&lookup->batch, --step), &header, &entry) != LOOK_SOUND ||
-                          header.moves != before.moves || entry_is_live(entry, lookup->sightings.items[i].now)))
+        if (key->rule &&
+            (read_look(lookup, key, batch_reply(&lookup->batch, --step), &header, &entry) !=
+                 LOOK_SOUND ||
+             header.moves != before.moves || entry_is_live(entry, lookup->sightings.items[i].now)))
             return false;
     }
     return true;
@@ -267,7 +284,9 @@ static void add_stand_in(struct lookup *lookup)
     step->call.lane = backend->control;
     resp_add_array(&step->request, job->request.args.count);
     for (size_t i = 0; i < job->request.args.count; i++)
-        resp_add_bulk(&step->request, i == job->keys.items[0].position ? OWN_KEY_SLICE(name) : job->request.args.items[i]);
+        resp_add_bulk(&step->request, i == job->keys.items[0].position
+                                          ? OWN_KEY_SLICE(name)
+                                          : job->request.args.items[i]);
 }
 
 static void rehearse(struct lookup *lookup)
@@ -278,8 +297,10 @@ static void rehearse(struct lookup *lookup)
     else
         add_native(lookup);
     VEC_FOREACH (key, lookup->job->keys)
-        if (answerer && answerer->needs == NEEDS_VALUES && !lookup->sightings.items[key - lookup->job->keys.items].packed)
-            resp_add_command(&batch_add(&lookup->batch, key->slot, CALL_REPEATABLE)->request, "GET %b", key->name);
+        if (answerer && answerer->needs == NEEDS_VALUES &&
+            !lookup->sightings.items[key - lookup->job->keys.items].packed)
+            resp_add_command(&batch_add(&lookup->batch, key->slot, CALL_REPEATABLE)->request,
+                             "GET %b", key->name);
     batch_start(&lookup->batch, on_rehearsal);
 }
 
@@ -330,7 +351,9 @@ static void on_look(struct batch *batch)
 static void look(struct lookup *lookup)
 {
     batch_clear(&lookup->batch);
-    resp_add_command(&batch_add(&lookup->batch, lookup->job->keys.items[0].slot, CALL_REPEATABLE)->request, "TIME");
+    resp_add_command(
+        &batch_add(&lookup->batch, lookup->job->keys.items[0].slot, CALL_REPEATABLE)->request,
+        "TIME");
     add_looks(lookup);
     batch_start(&lookup->batch, on_look);
 }

@@ -28,10 +28,12 @@ struct run {
     bool stopped; /* by the governor or another tool: not worth trying again */
 };
 
-static struct rule *find_rule(const struct catalog *catalog, const struct migration *migration, bool retired)
+static struct rule *find_rule(const struct catalog *catalog, const struct migration *migration,
+                              bool retired)
 {
     VEC_FOREACH (rule, catalog->rules)
-        if (rule->kind == RULE_PACK && rule->db == migration->db && (rule->state == RULE_RETIRED) == retired &&
+        if (rule->kind == RULE_PACK && rule->db == migration->db &&
+            (rule->state == RULE_RETIRED) == retired &&
             slice_equal(pattern_text(rule->pattern), migration->pattern))
             return rule;
     return NULL;
@@ -51,9 +53,11 @@ static bool hold_on(struct run *run, struct error *err)
     run->held = watch_hold(run->watch->current);
     const struct rule *stored = catalog_rule_by_id(run->held, run->rule->id);
     bool packing = run->rule->state == RULE_FILLING && stored && stored->state == RULE_SETTLED;
-    return (stored && (stored->state == run->rule->state || packing) && stored->excludes.count == run->rule->excludes.count &&
+    return (stored && (stored->state == run->rule->state || packing) &&
+            stored->excludes.count == run->rule->excludes.count &&
             stored->leaving.count == run->rule->leaving.count) ||
-           FAIL(err, "another keyfold has changed the rule '%s' meanwhile", quote(run->migration->pattern).text);
+           FAIL(err, "another keyfold has changed the rule '%s' meanwhile",
+                quote(run->migration->pattern).text);
 }
 
 static bool breathe(struct pace *pace, int64_t moved, struct error *err)
@@ -72,7 +76,8 @@ static bool publish(struct run *run, bool removed, struct error *err)
 {
     let_go(run);
     struct catalog *next = catalog_clone(run->watch->current), *mine = catalog_clone(run->own);
-    struct rule *old = catalog_rule_by_id(next, run->rule->id), *fresh = catalog_rule_by_id(mine, run->rule->id);
+    struct rule *old = catalog_rule_by_id(next, run->rule->id),
+                *fresh = catalog_rule_by_id(mine, run->rule->id);
     if (!old) {
         VEC_PUSH(next->rules, (struct rule){0});
         old = &next->rules.items[next->rules.count - 1];
@@ -113,14 +118,18 @@ static bool fill(struct run *run, struct error *err)
         }
         run->migration->left = survey.left;
         if (survey.conflicts)
-            run->migration->warn("some packed keys had been overwritten by a direct client; its values were kept");
+            run->migration->warn(
+                "some packed keys had been overwritten by a direct client; its values were kept");
         if (run->stopped || (sound && !missing))
             return !run->stopped;
         if (missing < was_missing || give_up_ms == INT64_MAX)
             give_up_ms = clock_ms() + (sound ? PATIENCE_TIMEOUTS : 1) * backend->options.timeout_ms;
         if (clock_ms() > give_up_ms)
-            return sound && FAIL(err, "%d slots, such as %d, are still open for migration, and all else is packed. Finish the "
-                                 "resharding (redis-cli --cluster fix), and run this again", missing, example);
+            return sound && FAIL(err,
+                                 "%d slots, such as %d, are still open for migration, and all else "
+                                 "is packed. Finish the "
+                                 "resharding (redis-cli --cluster fix), and run this again",
+                                 missing, example);
         loop_sleep(backend->loop, RETRY_US);
     }
 }
@@ -144,8 +153,11 @@ static bool draft_rule(struct run *run, struct error *err)
     struct rule *rule = find_rule(run->own, migration, false);
     bool is_new = !rule;
     if (is_new) {
-        struct rule draft = {.kind = RULE_PACK, .db = migration->db, .pattern = pattern_new(migration->pattern, err),
-                             .max_field = MAX_OF(MIN_OF(run->conditions.max_value, CODEC_MAX_FIELD), 1)};
+        struct rule draft = {.kind = RULE_PACK,
+                             .db = migration->db,
+                             .pattern = pattern_new(migration->pattern, err),
+                             .max_field =
+                                 MAX_OF(MIN_OF(run->conditions.max_value, CODEC_MAX_FIELD), 1)};
         if (!draft.pattern)
             return false;
         do
@@ -159,7 +171,8 @@ static bool draft_rule(struct run *run, struct error *err)
     rule->max_entries = MAX_OF(run->conditions.max_entries, 1);
     for (size_t i = 0; i < bag_count(migration->excludes); i++) {
         struct slice text = bag_at(migration->excludes, i);
-        if (!pattern_list_has(&rule->excludes, text) && !pattern_list_add(is_new ? &rule->excludes : &rule->leaving, text, err))
+        if (!pattern_list_has(&rule->excludes, text) &&
+            !pattern_list_add(is_new ? &rule->excludes : &rule->leaving, text, err))
             return false;
     }
     return true;
@@ -177,8 +190,8 @@ static bool finish(struct run *run, struct error *err)
 static bool pack(struct run *run, struct error *err)
 {
     struct migration *migration = run->migration;
-    if (!conditions_read(run->watch->backend, !migration->dry_run, &run->conditions, err) || !draft_rule(run, err) ||
-        !preflight_pack(migration, run->rule, run->conditions, err))
+    if (!conditions_read(run->watch->backend, !migration->dry_run, &run->conditions, err) ||
+        !draft_rule(run, err) || !preflight_pack(migration, run->rule, run->conditions, err))
         return false;
     if (migration->dry_run)
         return true;
@@ -189,18 +202,22 @@ static bool pack(struct run *run, struct error *err)
     /* An earlier run may have ended before every proxy had its last step. */
     if (!watch_await_followers(run->watch, err) || !publish(run, false, err))
         return false;
-    if (run->rule->state != RULE_FILLING && run->rule->state != RULE_SETTLED && !step_to(run, RULE_FILLING, err))
+    if (run->rule->state != RULE_FILLING && run->rule->state != RULE_SETTLED &&
+        !step_to(run, RULE_FILLING, err))
         return false;
     if (run->rule->leaving.count && !drain_leaving(run, err))
         return false;
-    return fill(run, err) && (run->rule->state == RULE_SETTLED || step_to(run, RULE_SETTLED, err)) && finish(run, err);
+    return fill(run, err) &&
+           (run->rule->state == RULE_SETTLED || step_to(run, RULE_SETTLED, err)) &&
+           finish(run, err);
 }
 
 static bool erase_if_empty(struct run *run, struct error *err)
 {
     let_go(run);
     struct catalog *last = catalog_clone(run->watch->current);
-    bool sound = last->rules.count || (watch_await_followers(run->watch, err) && store_erase(run->watch->backend, last, err));
+    bool sound = last->rules.count || (watch_await_followers(run->watch, err) &&
+                                       store_erase(run->watch->backend, last, err));
     catalog_free(last);
     return sound;
 }
@@ -214,9 +231,11 @@ static bool unpack(struct run *run, struct error *err)
         run->rule = find_rule(run->own, migration, false);
     /* An empty catalog is what a run leaves that is killed at its very last step. */
     if (!run->rule && run->own->generation[0] && !run->own->rules.count && !migration->dry_run)
-        return info_read(backend, migration->db, &migration->before, err) && erase_if_empty(run, err) && finish(run, err);
+        return info_read(backend, migration->db, &migration->before, err) &&
+               erase_if_empty(run, err) && finish(run, err);
     if (!run->rule)
-        return FAIL(err, "database %d has no pack rule '%s'; `keyfold status` lists the rules", migration->db, quote(migration->pattern).text);
+        return FAIL(err, "database %d has no pack rule '%s'; `keyfold status` lists the rules",
+                    migration->db, quote(migration->pattern).text);
 
     enum rule_state state = run->rule->state;
     run->rule->state = RULE_DRAINING;
@@ -236,10 +255,12 @@ static bool unpack(struct run *run, struct error *err)
             return false;
     }
     migration->progress.activity = "deleting the buckets";
-    return drain_delete(backend, run->rule, &run->pace, err) && publish(run, true, err) && erase_if_empty(run, err) && finish(run, err);
+    return drain_delete(backend, run->rule, &run->pace, err) && publish(run, true, err) &&
+           erase_if_empty(run, err) && finish(run, err);
 }
 
-static bool migrate(struct migration *migration, bool (*steps)(struct run *, struct error *), struct error *err)
+static bool migrate(struct migration *migration, bool (*steps)(struct run *, struct error *),
+                    struct error *err)
 {
     int64_t rate = migration->rate;
     struct backend *backend = migration->watch->backend;
@@ -248,13 +269,19 @@ static bool migrate(struct migration *migration, bool (*steps)(struct run *, str
         .watch = migration->watch,
         .own = catalog_clone(migration->watch->current),
         .governor = {backend, rate, migration->max_rss, &migration->progress, .free_at_us = 0},
-        .pace = {
-            .breathe = breathe,
-            .round_keys = rate ? (size_t)MIN_OF(rate / 20 / (int64_t)backend->primaries.count + 1, ROUND_KEYS) : ROUND_KEYS,
-            /* At a low rate, a minute's work or so: there is no point in scanning further ahead. */
-            .window_bytes = rate ? (size_t)MIN_OF(rate, WINDOW_BYTES / 1024) * 1024 : WINDOW_BYTES,
-            .scan_count = SCAN_COUNT,
-        },
+        .pace =
+            {
+                .breathe = breathe,
+                .round_keys =
+                    rate ? (size_t)MIN_OF(rate / 20 / (int64_t)backend->primaries.count + 1,
+                                          ROUND_KEYS)
+                         : ROUND_KEYS,
+                /* At a low rate, a minute's work or so: there is no point in scanning further
+                   ahead. */
+                .window_bytes =
+                    rate ? (size_t)MIN_OF(rate, WINDOW_BYTES / 1024) * 1024 : WINDOW_BYTES,
+                .scan_count = SCAN_COUNT,
+            },
     };
     bool sound = steps(&run, err);
     let_go(&run);

@@ -24,7 +24,8 @@ static void bundle_free(struct bundle *bundle)
 
 static size_t filter_bit(struct bucket bucket)
 {
-    return ((size_t)bucket.index * 40503 * SLOT_COUNT + bucket.index + (size_t)bucket.slot) % MOVER_FILTER_BITS;
+    return ((size_t)bucket.index * 40503 * SLOT_COUNT + bucket.index + (size_t)bucket.slot) %
+           MOVER_FILTER_BITS;
 }
 
 bool mover_kept_natives_in(const struct mover *mover, struct bucket bucket)
@@ -52,8 +53,10 @@ static bool fetches_blindly(const struct mover *mover)
     return mover->trusted >= TRUSTED_AFTER && !mover->idle_s && !mover->only_looks;
 }
 
-/* Bundles fields of one bucket. If they are sure to overflow it, splitting it first is far cheaper. */
-static void add_bundles(struct mover *mover, const struct placed *placed, size_t count, unsigned tries)
+/* Bundles fields of one bucket. If they are sure to overflow it, splitting it first is far cheaper.
+ */
+static void add_bundles(struct mover *mover, const struct placed *placed, size_t count,
+                        unsigned tries)
 {
     size_t room = (size_t)conditions_room(mover->conditions, mover->rule) - 1;
     bool splits = count > room && fetches_blindly(mover) && placed->bucket.depth < BUCKET_MAX_DEPTH;
@@ -62,7 +65,8 @@ static void add_bundles(struct mover *mover, const struct placed *placed, size_t
         /* SCAN may give a key twice. */
         if (i && slice_equal(placed[i].field, placed[i - 1].field))
             continue;
-        if (!bundle || (!splits && bag_count(&bundle->fields) >= MIN_OF(mover->pace->round_keys, room))) {
+        if (!bundle ||
+            (!splits && bag_count(&bundle->fields) >= MIN_OF(mover->pace->round_keys, room))) {
             bundle = mem_new(sizeof(*bundle));
             *bundle = (struct bundle){.bucket = placed->bucket, .tries = tries, .splits = splits};
             VEC_PUSH(mover->waiting, bundle);
@@ -77,13 +81,15 @@ static void bundle_up(struct mover *mover, int slot, struct slice fields, unsign
     VEC(struct placed) placed = {0};
     while (fields.len) {
         struct slice field = {fields.ptr + 1, (unsigned char)fields.ptr[0]};
-        VEC_PUSH(placed, (struct placed){layout_locate(mover->layout, mover->rule, slot, field), field});
+        VEC_PUSH(placed,
+                 (struct placed){layout_locate(mover->layout, mover->rule, slot, field), field});
         fields = slice_from(fields, 1 + field.len);
     }
     if (placed.count)
         qsort(placed.items, placed.count, sizeof(*placed.items), by_bucket);
     for (size_t start = 0, end = 0; start < placed.count; start = end) {
-        while (end < placed.count && placed.items[end].bucket.index == placed.items[start].bucket.index)
+        while (end < placed.count &&
+               placed.items[end].bucket.index == placed.items[start].bucket.index)
             end++;
         add_bundles(mover, placed.items + start, end - start, tries);
     }
@@ -107,7 +113,8 @@ static void rebundle(struct mover *mover, const struct bundle *bundle)
 
 static bool is_outdated(const struct mover *mover, const struct bundle *bundle)
 {
-    return layout_locate_hash(mover->layout, bundle->bucket.slot, bundle->bucket.index).depth != bundle->bucket.depth;
+    return layout_locate_hash(mover->layout, bundle->bucket.slot, bundle->bucket.index).depth !=
+           bundle->bucket.depth;
 }
 
 /* Requests */
@@ -124,7 +131,8 @@ static void add_fetch(struct mover *mover, struct bundle *bundle)
     size_t count = bag_count(&bundle->fields);
     for (size_t i = 0; i < count; i++) {
         mover->scratch.len = 0;
-        bool sound = codec_field_to_key(mover->rule->pattern, bag_at(&bundle->fields, i), &mover->scratch);
+        bool sound =
+            codec_field_to_key(mover->rule->pattern, bag_at(&bundle->fields, i), &mover->scratch);
         assert(sound);
         bag_add(&bundle->keys, buf_slice(&mover->scratch));
     }
@@ -138,16 +146,20 @@ static void add_fetch(struct mover *mover, struct bundle *bundle)
         add_bag(out, &bundle->keys, NULL, true);
         return;
     }
-    struct buf *out = &batch_add_script(&mover->fetching.batch, slot, flags, &pack_scripts.peek, count, 3)->request;
+    struct buf *out =
+        &batch_add_script(&mover->fetching.batch, slot, flags, &pack_scripts.peek, count, 3)
+             ->request;
     add_bag(out, &bundle->keys, NULL, true);
-    resp_add_bulk_int(out, (int64_t)codec_longest_value(conditions_entry_limit(mover->conditions, mover->rule)));
+    resp_add_bulk_int(
+        out, (int64_t)codec_longest_value(conditions_entry_limit(mover->conditions, mover->rule)));
     resp_add_bulk_int(out, mover->idle_s);
     resp_add_bulk_int(out, mover->conditions.evicts_timed);
     script_end(out, count);
 }
 
 /* Chooses the keys that can move, and appends their values and then their bodies to `tail`. */
-static size_t choose(struct mover *mover, const struct bundle *bundle, struct slice values, bool *chosen, struct buf *tail)
+static size_t choose(struct mover *mover, const struct bundle *bundle, struct slice values,
+                     bool *chosen, struct buf *tail)
 {
     size_t limit = conditions_entry_limit(mover->conditions, mover->rule), count = 0;
     struct buf bodies = {0};
@@ -163,7 +175,8 @@ static size_t choose(struct mover *mover, const struct bundle *bundle, struct sl
             mover->trusted++;
         else if (value.type == RESP_STRING || !fetches_blindly(mover))
             mover->trusted = 0;
-        chosen[i] &= !mover->only_looks && mover->scratch.len <= limit && !codec_is_hyperloglog(value.text) &&
+        chosen[i] &= !mover->only_looks && mover->scratch.len <= limit &&
+                     !codec_is_hyperloglog(value.text) &&
                      !pattern_list_matches(&mover->rule->leaving, bag_at(&bundle->keys, i));
         if (chosen[i]) {
             resp_add_bulk(tail, value.text);
@@ -176,14 +189,18 @@ static size_t choose(struct mover *mover, const struct bundle *bundle, struct sl
     return count;
 }
 
-static void add_move(struct mover *mover, struct batch *batch, const struct bundle *bundle, struct slice values)
+static void add_move(struct mover *mover, struct batch *batch, const struct bundle *bundle,
+                     struct slice values)
 {
     bool chosen[BUCKET_MAX_FIELDS];
     struct buf tail = {0};
     const struct rule *rule = mover->rule;
-    size_t count = bag_count(&bundle->keys), candidates = choose(mover, bundle, values, chosen, &tail);
-    struct buf *out = &batch_add_script(batch, bundle->bucket.slot, CALL_ONCE, &pack_scripts.move_in,
-                                        count + 2, 6 + count + 2 * candidates)->request;
+    size_t count = bag_count(&bundle->keys),
+           candidates = choose(mover, bundle, values, chosen, &tail);
+    struct buf *out =
+        &batch_add_script(batch, bundle->bucket.slot, CALL_ONCE, &pack_scripts.move_in, count + 2,
+                          6 + count + 2 * candidates)
+             ->request;
     add_bag(out, &bundle->keys, chosen, true);
     add_bag(out, &bundle->keys, chosen, false);
     bucket_add_key(out, rule, bundle->bucket);
@@ -224,7 +241,8 @@ static void take_moved(struct mover *mover, struct bucket bucket, struct slice c
 }
 
 /* Frees the bundle, or queues it again. */
-static bool take_result(struct mover *mover, struct bundle *bundle, const struct step *step, struct error *err)
+static bool take_result(struct mover *mover, struct bundle *bundle, const struct step *step,
+                        struct error *err)
 {
     struct slice reply = buf_slice(&step->reply);
     bool sound = true;
@@ -238,7 +256,8 @@ static bool take_result(struct mover *mover, struct bundle *bundle, const struct
     } else if (refusal == REFUSAL_NONE) {
         take_moved(mover, bundle->bucket, reply);
     } else if (bundle->tries > BUCKET_MOST_GUESSES) {
-        sound = FAIL(err, "a bucket in slot %d is damaged; run keyfold verify", bundle->bucket.slot);
+        sound =
+            FAIL(err, "a bucket in slot %d is damaged; run keyfold verify", bundle->bucket.slot);
     } else if (refusal == REFUSAL_FULL) {
         bundle->splits = true;
         VEC_PUSH(mover->waiting, bundle);
@@ -276,7 +295,8 @@ static void plan_round(struct mover *mover, struct mover_stage *next)
 {
     size_t budget = mover->pace->round_keys * mover->backend->primaries.count;
     for (struct bundle *bundle; budget && (bundle = next_bundle(mover));) {
-        budget -= MIN_OF(budget, bundle->splits ? BUCKET_MAX_FIELDS / 4 : bag_count(&bundle->fields));
+        budget -=
+            MIN_OF(budget, bundle->splits ? BUCKET_MAX_FIELDS / 4 : bag_count(&bundle->fields));
         if (bundle->splits) {
             scripts_add_split(&next->batch, mover->rule, bundle->bucket, CALL_ONCE);
             VEC_PUSH(next->bundles, bundle);
@@ -293,7 +313,8 @@ static void clear_stage(struct mover_stage *stage)
 }
 
 /* Fetches for `next`, and turns the values into its moves while Redis runs those of `current`. */
-static bool run_round(struct mover *mover, struct mover_stage *current, struct mover_stage *next, struct error *err)
+static bool run_round(struct mover *mover, struct mover_stage *current, struct mover_stage *next,
+                      struct error *err)
 {
     struct mover_stage *fetching = &mover->fetching;
     bool sound = true;
@@ -324,11 +345,13 @@ bool mover_flush(struct mover *mover, struct error *err)
     mover->next_slot = mover->window_bytes ? 0 : SLOT_COUNT;
     mover->window_bytes = 0;
     for (size_t round = 0;; round++) {
-        struct mover_stage *current = &mover->stages[round % 2], *next = &mover->stages[1 - round % 2];
+        struct mover_stage *current = &mover->stages[round % 2],
+                           *next = &mover->stages[1 - round % 2];
         if (!current->bundles.count && !mover->waiting.count && mover->next_slot == SLOT_COUNT)
             return true;
         int64_t before = mover->moved;
-        if (!run_round(mover, current, next, err) || !mover->pace->breathe(mover->pace, mover->moved - before, err))
+        if (!run_round(mover, current, next, err) ||
+            !mover->pace->breathe(mover->pace, mover->moved - before, err))
             return false;
     }
 }
@@ -346,7 +369,8 @@ bool mover_add(struct mover *mover, struct slice key, struct error *err)
     return mover->window_bytes < mover->pace->window_bytes || mover_flush(mover, err);
 }
 
-struct mover *mover_new(struct backend *backend, const struct rule *rule, struct conditions conditions, struct pace *pace)
+struct mover *mover_new(struct backend *backend, const struct rule *rule,
+                        struct conditions conditions, struct pace *pace)
 {
     struct mover *mover = mem_new(sizeof(*mover));
     mover->backend = backend;

@@ -45,7 +45,8 @@ struct mover {
     } fetching, stages[2];
 };
 
-struct mover *mover_new(struct backend *backend, const struct rule *rule, struct conditions conditions, struct pace *pace);
+struct mover *mover_new(struct backend *backend, const struct rule *rule,
+                        struct conditions conditions, struct pace *pace);
 void mover_free(struct mover *mover);
 /* Takes any native key; those that the rule does not claim are ignored. */
 MUST_CHECK bool mover_add(struct mover *mover, struct slice key, struct error *err);

@@ -20,9 +20,10 @@ static void *shared_new(const struct commands *commands)
         struct slice name = slice_of((*command)->name);
         verb->write = writes_find(name);
         verb->answerer = answer_find(name);
-        verb->reads = slice_is(name, "get") ? READS_VALUE
-                      : slice_is(name, "mget") ? READS_VALUES
-                      : slice_is(name, "exists") || slice_is(name, "touch") ? READS_PRESENCE : READS_OTHERWISE;
+        verb->reads = slice_is(name, "get")                                 ? READS_VALUE
+                      : slice_is(name, "mget")                              ? READS_VALUES
+                      : slice_is(name, "exists") || slice_is(name, "touch") ? READS_PRESENCE
+                                                                            : READS_OTHERWISE;
     }
     for (int slot = 0; slot < SLOT_COUNT; slot++)
         shared->alarms[slot] = INT64_MAX;
@@ -93,9 +94,11 @@ struct layout *pack_layout(struct pack_local *local, const struct rule *rule)
 struct bucket pack_locate(struct pack_local *local, const struct job_key *key)
 {
     local->scratch.len = 0;
-    bool claimed = codec_key_to_field(key->rule->pattern, key->name, (size_t)key->rule->max_field, &local->scratch);
+    bool claimed = codec_key_to_field(key->rule->pattern, key->name, (size_t)key->rule->max_field,
+                                      &local->scratch);
     assert(claimed);
-    return layout_locate(pack_layout(local, key->rule), key->rule, key->slot, buf_slice(&local->scratch));
+    return layout_locate(pack_layout(local, key->rule), key->rule, key->slot,
+                         buf_slice(&local->scratch));
 }
 
 static bool claims(void *local, const struct rule *rule, struct slice key)

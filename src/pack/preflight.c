@@ -8,13 +8,18 @@ static bool check_overlap(const struct catalog *catalog, const struct rule *rule
 {
     struct slice text = pattern_text(rule->pattern);
     if (key_is_reserved(text))
-        return FAIL(err, "keys that start with " RESERVED_PREFIX " are keyfold's own, and cannot be packed");
+        return FAIL(err, "keys that start with " RESERVED_PREFIX
+                         " are keyfold's own, and cannot be packed");
     VEC_FOREACH (other, catalog->rules) {
         if (strcmp(other->id, rule->id) != 0 && rule_applies(other, rule->db) &&
             rule_overlaps(other, rule->pattern) && rule_overlaps(rule, other->pattern))
-            return FAIL(err, "'%s' overlaps the %s rule '%s', and a key can be under only one. Add --exclude '%s', "
-                        "or unpack that rule first", quote(text).text, rule_kind_name(other),
-                        quote(pattern_text(other->pattern)).text, quote(pattern_text(other->pattern)).text);
+            return FAIL(err,
+                        "'%s' overlaps the %s rule '%s', and a key can be under only one. Add "
+                        "--exclude '%s', "
+                        "or unpack that rule first",
+                        quote(text).text, rule_kind_name(other),
+                        quote(pattern_text(other->pattern)).text,
+                        quote(pattern_text(other->pattern)).text);
     }
     return true;
 }
@@ -28,15 +33,22 @@ static bool check_headroom(const struct migration *migration, bool packing, stru
         const struct node_info *node = &migration->before.nodes.items[i];
         const struct node_estimate *estimate = &migration->estimate.nodes.items[i];
         int64_t limit = governor_limit(&governor, &migration->before, node);
-        int64_t peak = node->rss + (packing ? estimate->packed_bytes : estimate->native_bytes - estimate->packed_bytes);
+        int64_t peak = node->rss + (packing ? estimate->packed_bytes
+                                            : estimate->native_bytes - estimate->packed_bytes);
         int64_t used = node->used_memory + estimate->native_bytes - estimate->packed_bytes;
         if (!packing && estimate->keys && node->maxmemory && used > node->maxmemory)
-            return FAIL(err, "too little headroom on %s: unpacked, its data would take about %s, and maxmemory is %s. Raise maxmemory first",
-                        address_text(&node->node->address).text, units_size(used).text, units_size(node->maxmemory).text);
+            return FAIL(err,
+                        "too little headroom on %s: unpacked, its data would take about %s, and "
+                        "maxmemory is %s. Raise maxmemory first",
+                        address_text(&node->node->address).text, units_size(used).text,
+                        units_size(node->maxmemory).text);
         if (limit && estimate->keys && peak > limit)
-            return FAIL(err, "too little headroom on %s: resident memory would rise from %s to about %s, and the limit is %s. "
-                        "Free memory, %sor raise --max-rss if the machine has more", address_text(&node->node->address).text,
-                        units_size(node->rss).text, units_size(peak).text, units_size(limit).text,
+            return FAIL(err,
+                        "too little headroom on %s: resident memory would rise from %s to about "
+                        "%s, and the limit is %s. "
+                        "Free memory, %sor raise --max-rss if the machine has more",
+                        address_text(&node->node->address).text, units_size(node->rss).text,
+                        units_size(peak).text, units_size(limit).text,
                         packing ? "pack a narrower pattern first, " : "");
     }
     return true;
@@ -44,7 +56,9 @@ static bool check_headroom(const struct migration *migration, bool packing, stru
 
 static void warn_of_scripts(const struct migration *migration, int64_t own_calls)
 {
-    static const char *const names[] = {"cmdstat_eval", "cmdstat_eval_ro", "cmdstat_evalsha", "cmdstat_evalsha_ro", "cmdstat_fcall", "cmdstat_fcall_ro"};
+    static const char *const names[] = {"cmdstat_eval",    "cmdstat_eval_ro",
+                                        "cmdstat_evalsha", "cmdstat_evalsha_ro",
+                                        "cmdstat_fcall",   "cmdstat_fcall_ro"};
     struct backend *backend = migration->watch->backend;
     struct batch batch;
     int64_t calls = 0;
@@ -53,27 +67,37 @@ static void warn_of_scripts(const struct migration *migration, int64_t own_calls
     batch_run(&batch);
     for (size_t i = 0; i < batch.count; i++)
         for (size_t n = 0; n < COUNT_OF(names); n++)
-            calls += slice_int_or(resp_pair_field(resp_info_field(resp_peek(batch_reply(&batch, i)).text, names[n]), ',', "calls"), 0);
+            calls += slice_int_or(
+                resp_pair_field(resp_info_field(resp_peek(batch_reply(&batch, i)).text, names[n]),
+                                ',', "calls"),
+                0);
     batch_deinit(&batch);
     if (calls > own_calls)
-        migration->warn("the server's statistics show Lua scripts or functions in use. One that reaches a packed key "
-                        "without declaring it will get an error; leave such keys native with --exclude");
+        migration->warn(
+            "the server's statistics show Lua scripts or functions in use. One that reaches a "
+            "packed key "
+            "without declaring it will get an error; leave such keys native with --exclude");
 }
 
-bool preflight_pack(struct migration *migration, const struct rule *rule, struct conditions conditions, struct error *err)
+bool preflight_pack(struct migration *migration, const struct rule *rule,
+                    struct conditions conditions, struct error *err)
 {
     struct backend *backend = migration->watch->backend;
-    if (!check_overlap(migration->watch->current, rule, err) || !conditions_allow_packing(conditions, err) ||
+    if (!check_overlap(migration->watch->current, rule, err) ||
+        !conditions_allow_packing(conditions, err) ||
         !census_refuse_direct(backend, migration->allowed_direct, err) ||
         !info_read(backend, rule->db, &migration->before, err) ||
-        !estimate_packing(backend, rule, conditions, &migration->before, &migration->estimate, err) ||
+        !estimate_packing(backend, rule, conditions, &migration->before, &migration->estimate,
+                          err) ||
         !check_headroom(migration, true, err))
         return false;
     /* Once there is a rule, the prefix is keyfold's, and the statistics count its own scripts. */
     if (catalog_has_rules(migration->watch->current, -1))
         return true;
     /* Probing the limits took an EVALSHA and an EVAL on each node. */
-    warn_of_scripts(migration, conditions.configured || migration->dry_run ? 0 : 2 * (int64_t)backend->primaries.count);
+    warn_of_scripts(migration, conditions.configured || migration->dry_run
+                                   ? 0
+                                   : 2 * (int64_t)backend->primaries.count);
     migration->progress.activity = "checking key names";
     return prefix_check_unused(backend, INT64_MAX, err);
 }

@@ -86,7 +86,8 @@ static void on_script(struct call *call, enum call_outcome outcome, struct slice
         int64_t found = resp_next(&reply).number;
         struct slice value = resp_take(&reply);
         if (found == FOUND_STALE && key->rule) {
-            layout_learn(pack_layout(local, key->rule), buckets[key - job->keys.items], header_open(resp_peek(value)));
+            layout_learn(pack_layout(local, key->rule), buckets[key - job->keys.items],
+                         header_open(resp_peek(value)));
             stale = true;
         } else if (wants_presence(job)) {
             present += found == FOUND_PACKED ? 1 : resp_peek(value).number;
@@ -144,8 +145,9 @@ static bool is_surely_live(const struct pack_local *local, struct entry entry)
 {
     int64_t now = local->backend->loop->now_ms;
     return entry.kind == ENTRY_VALUE &&
-           (!entry.deadline || (now < local->shared->clock_good_until_ms &&
-                                entry.deadline > now + local->shared->clock_lead_ms + SURELY_LIVE_MS));
+           (!entry.deadline ||
+            (now < local->shared->clock_good_until_ms &&
+             entry.deadline > now + local->shared->clock_lead_ms + SURELY_LIVE_MS));
 }
 
 static void answer_one(struct job *job, struct entry entry)
@@ -169,17 +171,21 @@ static void on_hmget(struct call *call, enum call_outcome outcome, struct slice 
     struct read_plan *plan = plan_of(job);
     const struct rule *rule = job->keys.items[0].rule;
     if (resp_is_error(reply)) {
-        job_end_with(job, outcome, resp_is_error_code(reply, "WRONGTYPE") ? SLICE("-" BUCKET_DAMAGED "\r\n") : reply);
+        job_end_with(job, outcome,
+                     resp_is_error_code(reply, "WRONGTYPE") ? SLICE("-" BUCKET_DAMAGED "\r\n")
+                                                            : reply);
         return;
     }
     resp_next(&reply);
     struct header header = header_open(resp_next(&reply));
     struct resp_item stored = resp_next(&reply);
-    struct entry entry = stored.type == RESP_STRING ? codec_open_entry(stored.text) : (struct entry){ENTRY_NONE};
+    struct entry entry =
+        stored.type == RESP_STRING ? codec_open_entry(stored.text) : (struct entry){ENTRY_NONE};
     if (!header_confirms(header, plan->bucket)) {
         layout_learn(pack_layout(plan->head.local, rule), plan->bucket, header);
         guess_again(job, send_hmget);
-    } else if (is_surely_live(plan->head.local, entry) || (entry.kind == ENTRY_NONE && header_settles_miss(header, rule))) {
+    } else if (is_surely_live(plan->head.local, entry) ||
+               (entry.kind == ENTRY_NONE && header_settles_miss(header, rule))) {
         answer_one(job, entry);
     } else {
         guess_again(job, send_script);
@@ -211,5 +217,6 @@ void reads_run(UNUSED struct pack_local *local, struct job *job)
 bool reads_can_follow(struct pack_local *local, const struct job *leader, const struct job *job)
 {
     return !plan_of(leader)->scripted &&
-           backend_would_follow(local->backend, &leader->call, job->keys.items[0].slot, job->own_lane);
+           backend_would_follow(local->backend, &leader->call, job->keys.items[0].slot,
+                                job->own_lane);
 }

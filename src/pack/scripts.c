@@ -26,9 +26,11 @@ __attribute__((constructor)) static void init_scripts(void)
     script_init(&pack_scripts.mend, "allow-oom", lua_pack_mend);
 }
 
-struct step *scripts_add_split(struct batch *batch, const struct rule *rule, struct bucket bucket, unsigned flags)
+struct step *scripts_add_split(struct batch *batch, const struct rule *rule, struct bucket bucket,
+                               unsigned flags)
 {
-    struct step *step = batch_add_script(batch, bucket.slot, flags | CALL_REPEATABLE, &pack_scripts.split, 3, 3);
+    struct step *step =
+        batch_add_script(batch, bucket.slot, flags | CALL_REPEATABLE, &pack_scripts.split, 3, 3);
     struct bucket sibling = bucket;
     sibling.index |= UINT32_C(1) << bucket.depth;
     bucket_add_key(&step->request, rule, bucket);

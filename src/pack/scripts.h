@@ -15,4 +15,5 @@ extern struct pack_scripts {
 enum refusal { REFUSAL_NONE, REFUSAL_STALE, REFUSAL_FULL, REFUSAL_AGAIN };
 
 /* Adds a step that splits the bucket if it still has that depth. Its reply is the header. */
-struct step *scripts_add_split(struct batch *batch, const struct rule *rule, struct bucket bucket, unsigned flags);
+struct step *scripts_add_split(struct batch *batch, const struct rule *rule, struct bucket bucket,
+                               unsigned flags);

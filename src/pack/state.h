@@ -14,7 +14,7 @@ struct pack_shared {
         const struct write_verb *write;
         const struct answerer *answerer;
         enum { READS_OTHERWISE, READS_VALUE, READS_VALUES, READS_PRESENCE } reads;
-    } *verbs; /* by command index */
+    } * verbs; /* by command index */
 
     _Atomic struct conditions conditions;
     /* No primary's clock is ahead of clock_ms() by more than this, until the second. */
@@ -33,7 +33,8 @@ struct pack_local {
         char rule[RULE_ID_LEN + 1];
         int64_t used_ms;
         struct layout *layout;
-    }) layouts;
+    })
+    layouts;
     struct writer *writer;
     uint32_t next_token; /* of pins: odd, so never 0 */
     VEC(struct lookup *) spare_lookups;

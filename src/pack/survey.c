@@ -18,7 +18,8 @@ struct surveyor {
 
 /* Shows `visit` every key that matches, and breathes between rounds. */
 static bool scan(struct surveyor *surveyor, struct slice glob,
-                 bool (*visit)(struct surveyor *, struct slice key, struct error *), struct error *err)
+                 bool (*visit)(struct surveyor *, struct slice key, struct error *),
+                 struct error *err)
 {
     struct pace *pace = surveyor->survey->pace;
     struct keyscan keys;
@@ -60,7 +61,8 @@ static bool visit_own(struct surveyor *surveyor, struct slice key, UNUSED struct
 {
     struct survey *survey = surveyor->survey;
     struct bucket bucket;
-    if (bucket_from_key(survey->rule, key, &bucket) && !mover_kept_natives_in(surveyor->mover, bucket))
+    if (bucket_from_key(survey->rule, key, &bucket) &&
+        !mover_kept_natives_in(surveyor->mover, bucket))
         VEC_PUSH(surveyor->buckets, bucket);
     else if (survey->pace->on_due && bucket_is_due_key(survey->rule, key))
         survey->pace->on_due(survey->pace, slot_of(key));
@@ -71,8 +73,10 @@ static bool visit_own(struct surveyor *surveyor, struct slice key, UNUSED struct
 static size_t add_mark(struct surveyor *surveyor, struct batch *batch, size_t first, bool starting)
 {
     const struct bucket *buckets = surveyor->buckets.items + first;
-    size_t count = batch->backend->cluster ? 1 : MIN_OF(BUCKETS_PER_CALL, surveyor->buckets.count - first);
-    struct buf *out = &batch_add_script(batch, buckets->slot, CALL_ONCE, &pack_scripts.mark, count, 2)->request;
+    size_t count =
+        batch->backend->cluster ? 1 : MIN_OF(BUCKETS_PER_CALL, surveyor->buckets.count - first);
+    struct buf *out =
+        &batch_add_script(batch, buckets->slot, CALL_ONCE, &pack_scripts.mark, count, 2)->request;
     for (size_t i = 0; i < count; i++)
         bucket_add_key(out, surveyor->survey->rule, buckets[i]);
     resp_add_text(out, surveyor->token);
@@ -90,7 +94,8 @@ static bool mark_buckets(struct surveyor *surveyor, bool starting, struct error 
     bool sound = true;
     surveyor->marked = 0;
     for (size_t done = 0; sound && done < surveyor->buckets.count;) {
-        size_t end = done + MAX_OF(survey->pace->round_keys, BUCKETS_PER_CALL) * survey->backend->primaries.count;
+        size_t end = done + MAX_OF(survey->pace->round_keys, BUCKETS_PER_CALL) *
+                                survey->backend->primaries.count;
         batch_clear(&batch);
         while (done < MIN_OF(end, surveyor->buckets.count))
             done += add_mark(surveyor, &batch, done, starting);

@@ -6,7 +6,8 @@
  *     3. scan again; any native key found, or made by a proxy meanwhile, overwrites the token
  *     4. make clean the buckets that still carry it, in slots that stayed on their node throughout
  *
- * It may stop anywhere: a token that is left behind means the same as "has native keys". It waits. */
+ * It may stop anywhere: a token that is left behind means the same as "has native keys". It waits.
+ */
 #pragma once
 
 #include "pack/mover.h"

@@ -28,13 +28,16 @@ static void come_back(struct sweeper *sweeper, int slot, int64_t in_ms)
 
 static void add_event(struct sweeper *sweeper, int slot, struct slice message)
 {
-    resp_add_command(&batch_add(&sweeper->events, slot, 0)->request, "PUBLISH %b %b", buf_slice(&sweeper->channel), message);
+    resp_add_command(&batch_add(&sweeper->events, slot, 0)->request, "PUBLISH %b %b",
+                     buf_slice(&sweeper->channel), message);
 }
 
-static void add_events(struct sweeper *sweeper, const struct rule *rule, int slot, struct slice fields)
+static void add_events(struct sweeper *sweeper, const struct rule *rule, int slot,
+                       struct slice fields)
 {
     struct conditions conditions = sweeper->shared->conditions;
-    for (resp_next(&fields); fields.len && (conditions.keyspace_events || conditions.keyevent_events);) {
+    for (resp_next(&fields);
+         fields.len && (conditions.keyspace_events || conditions.keyevent_events);) {
         sweeper->key.len = 0;
         if (!codec_field_to_key(rule->pattern, resp_next(&fields).text, &sweeper->key))
             continue;
@@ -61,15 +64,18 @@ static void on_swept(struct batch *batch)
         bool failed = resp_is_error(batch_reply(batch, i));
         come_back(sweeper, step->call.slot, failed ? RETRY_MS : 0);
         if (!failed)
-            add_events(sweeper, &sweeper->catalog->rules.items[step->tag], step->call.slot, batch_reply(batch, i));
+            add_events(sweeper, &sweeper->catalog->rules.items[step->tag], step->call.slot,
+                       batch_reply(batch, i));
     }
     batch_start(&sweeper->events, end_round);
 }
 
-static struct step *add_step(struct sweeper *sweeper, struct batch *batch, size_t rule_index, int slot)
+static struct step *add_step(struct sweeper *sweeper, struct batch *batch, size_t rule_index,
+                             int slot)
 {
     struct step *step = batch_add(batch, slot, CALL_ONCE);
-    step->call.lane = backend_own_lane(batch->backend, sweeper->catalog->rules.items[rule_index].db, false);
+    step->call.lane =
+        backend_own_lane(batch->backend, sweeper->catalog->rules.items[rule_index].db, false);
     step->call.serial = sweeper->catalog->serial;
     step->tag = rule_index;
     return step;
@@ -120,8 +126,8 @@ static void add_reads(struct sweeper *sweeper, int slot)
             continue;
         struct own_key due = due_key(rule, slot);
         resp_add_command(&add_step(sweeper, &sweeper->reads, i, slot)->request, "TIME");
-        resp_add_command(&add_step(sweeper, &sweeper->reads, i, slot)->request, "ZRANGE %b 0 %i WITHSCORES",
-                         OWN_KEY_SLICE(due), (int64_t)PEEKED - 1);
+        resp_add_command(&add_step(sweeper, &sweeper->reads, i, slot)->request,
+                         "ZRANGE %b 0 %i WITHSCORES", OWN_KEY_SLICE(due), (int64_t)PEEKED - 1);
     }
 }
 

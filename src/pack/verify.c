@@ -8,7 +8,8 @@
 
 enum { SCAN_COUNT = 500 };
 
-static bool check_copies(struct verification *verification, const struct catalog *catalog, struct error *err)
+static bool check_copies(struct verification *verification, const struct catalog *catalog,
+                         struct error *err)
 {
     struct backend *backend = verification->watch->backend;
     struct batch reads, writes;
@@ -18,7 +19,8 @@ static bool check_copies(struct verification *verification, const struct catalog
     batch_init(&writes, backend, backend->control);
     VEC_FOREACH (slot, catalog->copies) {
         struct own_key key = catalog_key(*slot);
-        resp_add_command(&batch_add(&reads, *slot, CALL_REPEATABLE)->request, "GET %b", OWN_KEY_SLICE(key));
+        resp_add_command(&batch_add(&reads, *slot, CALL_REPEATABLE)->request, "GET %b",
+                         OWN_KEY_SLICE(key));
     }
     bool sound = batch_run_checked(&reads, "read the catalog", err);
     for (size_t i = 0; sound && i < reads.count; i++) {
@@ -29,8 +31,10 @@ static bool check_copies(struct verification *verification, const struct catalog
             store_add_copies(&writes, catalog);
             sound = batch_run_checked(&writes, "write the catalog", err);
         }
-        verification->report(verification, (struct problem){"catalog_copy", OWN_KEY_SLICE(key),
-                             "this copy of the catalog is missing or out of date", sound && verification->repair});
+        verification->report(verification,
+                             (struct problem){"catalog_copy", OWN_KEY_SLICE(key),
+                                              "this copy of the catalog is missing or out of date",
+                                              sound && verification->repair});
     }
     batch_deinit(&reads);
     batch_deinit(&writes);
@@ -39,7 +43,8 @@ static bool check_copies(struct verification *verification, const struct catalog
 }
 
 /* The rule in `db` that has this among its own keys, or NULL. */
-static const struct rule *owner_of(const struct catalog *catalog, int db, struct slice key, struct bucket *bucket, bool *is_bucket)
+static const struct rule *owner_of(const struct catalog *catalog, int db, struct slice key,
+                                   struct bucket *bucket, bool *is_bucket)
 {
     VEC_FOREACH (rule, catalog->rules) {
         *is_bucket = bucket_from_key(rule, key, bucket);
@@ -55,13 +60,21 @@ static void take_own_key(struct inspection *inspection, int db, struct slice key
     struct bucket bucket;
     bool is_bucket;
     const struct rule *rule = owner_of(inspection->catalog, db, key, &bucket, &is_bucket);
-    bool beside_catalog = slice_starts(key, SLICE(RESERVED_PREFIX "catalog:")) || slice_starts(key, SLICE(RESERVED_PREFIX "scripts:"));
+    bool beside_catalog = slice_starts(key, SLICE(RESERVED_PREFIX "catalog:")) ||
+                          slice_starts(key, SLICE(RESERVED_PREFIX "scripts:"));
     if (rule && rule->state != RULE_RETIRED)
         inspection_add(inspection, is_bucket ? SUBJECT_BUCKET : SUBJECT_DUE_INDEX, rule, key);
     else if (!rule && !prefix_is_own(key))
-        verification->report(verification, (struct problem){"foreign_key", key, "it is not keyfold's, and the proxy hides it; rename it", false});
+        verification->report(
+            verification,
+            (struct problem){"foreign_key", key,
+                             "it is not keyfold's, and the proxy hides it; rename it", false});
     else if (!rule && !beside_catalog)
-        verification->report(verification, (struct problem){"orphan", key, "it belongs to no rule; delete it unless the catalog is to be restored", false});
+        verification->report(
+            verification,
+            (struct problem){
+                "orphan", key,
+                "it belongs to no rule; delete it unless the catalog is to be restored", false});
 }
 
 static bool check_database(struct inspection *inspection, int db, struct error *err)
@@ -70,7 +83,9 @@ static bool check_database(struct inspection *inspection, int db, struct error *
     struct keyscan scan;
     bool sound = true;
     keyscan_init(&scan, backend, backend_own_lane(backend, db, false),
-                 catalog_has_rules(inspection->catalog, db) ? SLICE("*") : SLICE(RESERVED_PREFIX "*"), SCAN_COUNT);
+                 catalog_has_rules(inspection->catalog, db) ? SLICE("*")
+                                                            : SLICE(RESERVED_PREFIX "*"),
+                 SCAN_COUNT);
     inspection_begin(inspection, scan.batch.lane);
     while (sound && !keyscan_finished(&scan)) {
         sound = keyscan_next(&scan, err);
@@ -96,7 +111,8 @@ bool verify_run(struct verification *verification, struct error *err)
     struct db_list dbs = {0};
     inspection_init(&inspection, verification);
     bool sound = conditions_read(backend, false, &inspection.conditions, err) &&
-                 check_copies(verification, inspection.catalog, err) && prefix_list_databases(backend, &dbs, err);
+                 check_copies(verification, inspection.catalog, err) &&
+                 prefix_list_databases(backend, &dbs, err);
     for (size_t i = 0; sound && i < dbs.count; i++)
         sound = check_database(&inspection, dbs.items[i], err);
     VEC_FREE(dbs);

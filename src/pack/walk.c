@@ -34,7 +34,8 @@ bool contents_next(struct contents *contents, struct slice *field, struct entry 
     return false;
 }
 
-void walk_init(struct walk *walk, struct backend *backend, struct lane *lane, const struct rule *rule)
+void walk_init(struct walk *walk, struct backend *backend, struct lane *lane,
+               const struct rule *rule)
 {
     *walk = (struct walk){.rule = rule, .width = DEFAULT_WIDTH};
     batch_init(&walk->batch, backend, lane);
@@ -57,15 +58,18 @@ bool walk_prepare(struct walk *walk, bool counting)
     batch_clear(&walk->batch);
     walk->round.count = 0;
     while (walk->round.count < walk->width && (walk->ahead.count || walk->next_slot < SLOT_COUNT)) {
-        struct bucket bucket = walk->ahead.count ? walk->ahead.items[--walk->ahead.count] : next_root(walk);
+        struct bucket bucket =
+            walk->ahead.count ? walk->ahead.items[--walk->ahead.count] : next_root(walk);
         struct own_key name = bucket_key(walk->rule, bucket);
         VEC_PUSH(walk->round, bucket);
         if (counting) {
-            struct step *step = batch_add_script(&walk->batch, bucket.slot, CALL_REPEATABLE, &pack_scripts.count, 1, 0);
+            struct step *step = batch_add_script(&walk->batch, bucket.slot, CALL_REPEATABLE,
+                                                 &pack_scripts.count, 1, 0);
             resp_add_bulk(&step->request, OWN_KEY_SLICE(name));
             script_end(&step->request, 1);
         } else {
-            resp_add_command(&batch_add(&walk->batch, bucket.slot, CALL_REPEATABLE)->request, "HGETALL %b", OWN_KEY_SLICE(name));
+            resp_add_command(&batch_add(&walk->batch, bucket.slot, CALL_REPEATABLE)->request,
+                             "HGETALL %b", OWN_KEY_SLICE(name));
         }
     }
     return walk->round.count;
@@ -75,7 +79,8 @@ struct bucket walk_note(struct walk *walk, size_t index, struct header header)
 {
     struct bucket bucket = walk->round.items[index];
     while (header.state == HEADER_SOUND && bucket.depth < header.depth) {
-        struct bucket sibling = {bucket.slot, bucket.index | UINT32_C(1) << bucket.depth, bucket.depth + 1};
+        struct bucket sibling = {bucket.slot, bucket.index | UINT32_C(1) << bucket.depth,
+                                 bucket.depth + 1};
         VEC_PUSH(walk->ahead, sibling);
         bucket.depth++;
     }

@@ -25,7 +25,8 @@ struct contents contents_open(struct slice reply);
 /* Takes the next entry off `contents`; false at the end. */
 bool contents_next(struct contents *contents, struct slice *field, struct entry *entry);
 
-void walk_init(struct walk *walk, struct backend *backend, struct lane *lane, const struct rule *rule);
+void walk_init(struct walk *walk, struct backend *backend, struct lane *lane,
+               const struct rule *rule);
 void walk_deinit(struct walk *walk);
 /* Fills the batch with the next round, of HGETALL or of lua/count.lua. False if none is left. */
 bool walk_prepare(struct walk *walk, bool counting);

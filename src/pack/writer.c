@@ -57,7 +57,8 @@ static void finish(struct write *write, enum call_outcome outcome, struct slice 
         batch_deinit(write->splits);
         free(write->splits);
     }
-    if (writer->spare_writes.count < SPARE_WRITES && write->parts.room <= KEPT_PARTS && write->bytes.room <= KEPT_BYTES)
+    if (writer->spare_writes.count < SPARE_WRITES && write->parts.room <= KEPT_PARTS &&
+        write->bytes.room <= KEPT_BYTES)
         VEC_PUSH(writer->spare_writes, write);
     else
         write_free(write);
@@ -83,9 +84,11 @@ static enum op_kind kind_of(const struct write_part *part, struct conditions con
 {
     const struct op *op = &part->op;
     bool bare = op->kind == OP_SET && op->option == '-' && op->expiry == '-' && !op->returns_old;
-    return bare && !(mode_of(part, conditions) & STAYS_NATIVE) && part->bucket.depth < BUCKET_MAX_DEPTH &&
+    return bare && !(mode_of(part, conditions) & STAYS_NATIVE) &&
+                   part->bucket.depth < BUCKET_MAX_DEPTH &&
                    part->payload_len <= conditions_entry_limit(conditions, part->key.rule)
-               ? OP_PUT : op->kind;
+               ? OP_PUT
+               : op->kind;
 }
 
 /* kind depth room mode option expiry returns_old limit:2 amount:8, then the field and payload */
@@ -95,9 +98,15 @@ static void add_args(struct buf *out, const struct write *write, const struct wr
     const struct rule *rule = part->key.rule;
     size_t limit = rule ? conditions_entry_limit(conditions, rule) : 0;
     char spec[17] = {
-        (char)kind_of(part, conditions), (char)part->bucket.depth,
-        (char)(rule ? conditions_room(conditions, rule) : 0), (char)(rule ? mode_of(part, conditions) : 0),
-        part->op.option, part->op.expiry, (char)part->op.returns_old, (char)(limit >> 8), (char)limit,
+        (char)kind_of(part, conditions),
+        (char)part->bucket.depth,
+        (char)(rule ? conditions_room(conditions, rule) : 0),
+        (char)(rule ? mode_of(part, conditions) : 0),
+        part->op.option,
+        part->op.expiry,
+        (char)part->op.returns_old,
+        (char)(limit >> 8),
+        (char)limit,
     };
     for (int i = 0; i < 8; i++)
         spec[9 + i] = (char)((uint64_t)part->op.amount >> (56 - 8 * i));
@@ -107,8 +116,9 @@ static void add_args(struct buf *out, const struct write *write, const struct wr
     resp_add_bulk(out, (struct slice){field.ptr + field.len, part->payload_len});
 }
 
-#define FOR_EACH_PART(write, part, parcel) \
-    VEC_FOREACH (write, (parcel)->writes) VEC_FOREACH (part, (*write)->parts)
+#define FOR_EACH_PART(write, part, parcel)                                                         \
+    VEC_FOREACH (write, (parcel)->writes)                                                          \
+        VEC_FOREACH (part, (*write)->parts)
 
 static void write_request(struct parcel *parcel, struct conditions conditions)
 {
@@ -191,7 +201,8 @@ static void split(struct write *write, const struct write_part *part)
         write->splits->serial = write->serial;
         write->splits->owner = write;
     }
-    scripts_add_split(write->splits, part->key.rule, part->bucket, 0)->tag = (size_t)(part - write->parts.items);
+    scripts_add_split(write->splits, part->key.rule, part->bucket, 0)->tag =
+        (size_t)(part - write->parts.items);
 }
 
 static void try_again(struct write *write, struct slice refusals)
@@ -204,12 +215,14 @@ static void try_again(struct write *write, struct slice refusals)
         resp_next(&refusal);
         int64_t cause = resp_next(&refusal).number;
         if (cause == REFUSAL_STALE && part->key.rule)
-            layout_learn(pack_layout(write->writer->local, part->key.rule), part->bucket, header_open(resp_next(&refusal)));
+            layout_learn(pack_layout(write->writer->local, part->key.rule), part->bucket,
+                         header_open(resp_next(&refusal)));
         else if (cause == REFUSAL_FULL && part->key.rule && !chained)
             split(write, part);
     }
     if (chained)
-        finish(write, CALL_BOUNCED, SLICE("-ERR keyfold: the write was overtaken; send it again\r\n"));
+        finish(write, CALL_BOUNCED,
+               SLICE("-ERR keyfold: the write was overtaken; send it again\r\n"));
     else if (++write->tries > BUCKET_MOST_GUESSES)
         finish(write, CALL_REPLIED, SLICE("-" BUCKET_DAMAGED "\r\n"));
     else if (write->splits && write->splits->count)
@@ -221,7 +234,8 @@ static void try_again(struct write *write, struct slice refusals)
 static void set_alarm(struct pack_local *local, const struct write_part *part)
 {
     int64_t wait_ms = part->op.amount - (part->op.expiry == 'A' ? clock_wall_ms() : 0);
-    pack_set_alarm(local->shared, part->key.slot, local->backend->loop->now_ms + MAX_OF(wait_ms, 0) + 1);
+    pack_set_alarm(local->shared, part->key.slot,
+                   local->backend->loop->now_ms + MAX_OF(wait_ms, 0) + 1);
 }
 
 static void take_results(struct write *write, struct slice *rest)
@@ -280,10 +294,12 @@ static void on_parcel(struct call *call, enum call_outcome outcome, struct slice
 
 /* Gathering */
 
-static struct parcel *parcel_new(struct writer *writer, const struct write *write, struct node *node)
+static struct parcel *parcel_new(struct writer *writer, const struct write *write,
+                                 struct node *node)
 {
-    struct parcel *parcel = writer->spare_parcels.count ? writer->spare_parcels.items[--writer->spare_parcels.count]
-                                                        : mem_new(sizeof(*parcel));
+    struct parcel *parcel = writer->spare_parcels.count
+                                ? writer->spare_parcels.items[--writer->spare_parcels.count]
+                                : mem_new(sizeof(*parcel));
     parcel->writer = writer;
     parcel->node = node;
     parcel->bytes = 0;
@@ -298,7 +314,8 @@ static struct parcel *parcel_new(struct writer *writer, const struct write *writ
     return parcel;
 }
 
-/* The index of the open parcel that the write is to join. Any that it may not join is sent first. */
+/* The index of the open parcel that the write is to join. Any that it may not join is sent first.
+ */
 static size_t find_parcel(struct writer *writer, const struct write *write, bool alone)
 {
     struct backend *backend = writer->local->backend;
@@ -308,7 +325,8 @@ static size_t find_parcel(struct writer *writer, const struct write *write, bool
         const struct parcel *parcel = writer->open.items[i];
         if (parcel->node != node || parcel->call.lane != write->lane)
             continue;
-        if (!alone && parcel->call.serial == write->serial && backend_joins(backend, slot, parcel->call.slot))
+        if (!alone && parcel->call.serial == write->serial &&
+            backend_joins(backend, slot, parcel->call.slot))
             return i;
         send_open(writer, i);
         break;
@@ -337,13 +355,15 @@ void write_submit(struct write *write)
 bool write_is_gathered(const struct write *write)
 {
     const struct parcel *parcel = write->parcel;
-    return parcel && parcel->open && parcel->node == backend_owner(write->writer->local->backend, parcel->call.slot);
+    return parcel && parcel->open &&
+           parcel->node == backend_owner(write->writer->local->backend, parcel->call.slot);
 }
 
 struct write *write_new(struct writer *writer)
 {
-    struct write *write = writer->spare_writes.count ? writer->spare_writes.items[--writer->spare_writes.count]
-                                                     : mem_new(sizeof(*write));
+    struct write *write = writer->spare_writes.count
+                              ? writer->spare_writes.items[--writer->spare_writes.count]
+                              : mem_new(sizeof(*write));
     *write = (struct write){.writer = writer, .parts = write->parts, .bytes = write->bytes};
     write->parts.count = 0;
     write->bytes.len = 0;
@@ -355,7 +375,8 @@ void write_add(struct write *write, struct op op, const struct job_key *key, str
     struct write_part part = {.op = op, .key = *key, .start = write->bytes.len};
     const struct rule *rule = key->rule;
     if (rule) {
-        bool claimed = codec_key_to_field(rule->pattern, key->name, (size_t)rule->max_field, &write->bytes);
+        bool claimed =
+            codec_key_to_field(rule->pattern, key->name, (size_t)rule->max_field, &write->bytes);
         assert(claimed);
     } else {
         part.op.kind = op.kind == OP_SET ? OP_PLAIN_SET : OP_PLAIN_DELETE;

@@ -45,7 +45,8 @@ struct write {
         size_t start;
         size_t field_len;
         size_t payload_len;
-    }) parts;
+    })
+    parts;
     struct buf bytes; /* each part's field and payload */
     struct parcel *parcel;
     struct batch *splits;

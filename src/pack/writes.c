@@ -50,7 +50,8 @@ static bool take_expiry(struct op *op, const struct slice *args, size_t count)
     bool relative = slice_is(args[0], "ex") || slice_is(args[0], "px");
     bool absolute = slice_is(args[0], "exat") || slice_is(args[0], "pxat");
     return count > 1 && (relative || absolute) && op->expiry == '-' &&
-           take_time(op, args[1], (args[0].ptr[0] | 0x20) == 'e' ? 1000 : 1, relative ? 'R' : 'A', 1);
+           take_time(op, args[1], (args[0].ptr[0] | 0x20) == 'e' ? 1000 : 1, relative ? 'R' : 'A',
+                     1);
 }
 
 static bool parse_set(struct write_plan *plan, const struct slice *args, size_t count)
@@ -105,7 +106,8 @@ static bool parse_expire(struct write_plan *plan, const struct slice *args, size
 
 static bool parse_getex(struct write_plan *plan, const struct slice *args, size_t count)
 {
-    return count == 1 ? slice_is(args[0], "persist") : count == 2 && take_expiry(&plan->op, args, count);
+    return count == 1 ? slice_is(args[0], "persist")
+                      : count == 2 && take_expiry(&plan->op, args, count);
 }
 
 static const struct write_verb verbs[] = {
@@ -145,7 +147,8 @@ bool writes_plan(const struct write_verb *verb, struct job *job)
         .verb = verb,
         .op = {verb->kind, (char)(verb->option ? verb->option : '-'), '-', verb->returns_old, 0},
     };
-    return !verb->parse || verb->parse(plan, job->request.args.items + 2, job->request.args.count - 2);
+    return !verb->parse ||
+           verb->parse(plan, job->request.args.items + 2, job->request.args.count - 2);
 }
 
 static void on_written(struct write *write, enum call_outcome outcome, struct slice results)
@@ -194,7 +197,9 @@ void writes_run(struct pack_local *local, struct job *job)
         op.amount = 0;
     }
     VEC_FOREACH (key, job->keys)
-        write_add(write, op, key, plan->value_offset ? job->request.args.items[key->position + plan->value_offset] : payload);
+        write_add(write, op, key,
+                  plan->value_offset ? job->request.args.items[key->position + plan->value_offset]
+                                     : payload);
     write_submit(write);
 }
 

@@ -1,5 +1,5 @@
-/* The commands that write a packed key in place, and pins. A command with anything unusual about its
- * arguments is left to Redis, which then words the error. */
+/* The commands that write a packed key in place, and pins. A command with anything unusual about
+ * its arguments is left to Redis, which then words the error. */
 #pragma once
 
 #include "pack/writer.h"

@@ -21,7 +21,8 @@ static void add_question(struct batch *batch)
     resp_add_command(&step->request, "RESET");
     resp_add_command(&step->request, "HELLO 2");
     if (own->authenticates)
-        resp_add_command(&step->request, "HELLO 2 AUTH %b %b SETNAME %b", buf_slice(&own->user), buf_slice(&own->password), buf_slice(&batch->backend->name));
+        resp_add_command(&step->request, "HELLO 2 AUTH %b %b SETNAME %b", buf_slice(&own->user),
+                         buf_slice(&own->password), buf_slice(&batch->backend->name));
     else
         resp_add_command(&step->request, "HELLO 2 SETNAME %b", buf_slice(&batch->backend->name));
 }
@@ -41,7 +42,8 @@ bool access_find_if_open(struct backend *backend, bool *open, struct error *err)
     struct batch batch;
     batch_init(&batch, backend, backend->scratch);
     add_question(&batch);
-    bool found = batch_run_checked(&batch, "find out whether Redis needs a password", err) && !read_answer(&batch, open).len;
+    bool found = batch_run_checked(&batch, "find out whether Redis needs a password", err) &&
+                 !read_answer(&batch, open).len;
     batch_deinit(&batch);
     return found;
 }
@@ -53,12 +55,15 @@ static void on_answer(struct batch *batch)
     struct doorman *doorman = batch->owner;
     struct slice error = read_answer(batch, &doorman->found_open);
     if (!error.len && doorman->found_open && doorman->worker->tuning.must_authenticate)
-        error = SLICE("-DENIED keyfold: Redis no longer needs a password, and the proxy listens beyond loopback "
+        error = SLICE("-DENIED keyfold: Redis no longer needs a password, and the proxy listens "
+                      "beyond loopback "
                       "without allow_unauthenticated\r\n");
     VEC_FOREACH (client, doorman->asked) {
         if (!*client)
             continue;
-        (*client)->standing = error.len ? STANDING_UNKNOWN : doorman->found_open ? STANDING_ADMITTED : STANDING_STRANGER;
+        (*client)->standing = error.len             ? STANDING_UNKNOWN
+                              : doorman->found_open ? STANDING_ADMITTED
+                                                    : STANDING_STRANGER;
         buf_set(&(*client)->unreachable, error);
         conn_resume(&(*client)->conn);
     }
@@ -151,14 +156,20 @@ void access_authenticate(struct request *request, const struct slice *credential
 static void add_refusal(struct buf *out, struct slice verdict)
 {
     bool names_user = slice_starts(verdict, SLICE("User "));
-    bool of_command = slice_starts(slice_from(verdict, verdict.len - MIN_OF(verdict.len, 9)), SLICE("' command"));
-    bool of_key = slice_starts(slice_from(verdict, verdict.len - MIN_OF(verdict.len, 5)), SLICE("' key"));
+    bool of_command =
+        slice_starts(slice_from(verdict, verdict.len - MIN_OF(verdict.len, 9)), SLICE("' command"));
+    bool of_key =
+        slice_starts(slice_from(verdict, verdict.len - MIN_OF(verdict.len, 5)), SLICE("' key"));
     if (of_command && verdict.len)
-        resp_add_error(out, "NOPERM %c%.*s", names_user ? verdict.ptr[0] : tolower((unsigned char)verdict.ptr[0]), SLICE_ARG(slice_from(verdict, 1)));
+        resp_add_error(out, "NOPERM %c%.*s",
+                       names_user ? verdict.ptr[0] : tolower((unsigned char)verdict.ptr[0]),
+                       SLICE_ARG(slice_from(verdict, 1)));
     else if (names_user)
         resp_add_error(out, "NOPERM No permissions to access a %s", of_key ? "key" : "channel");
     else
-        resp_add_error(out, "NOPERM this user has no permissions to access one of the %s used as arguments", of_key ? "keys" : "channels");
+        resp_add_error(
+            out, "NOPERM this user has no permissions to access one of the %s used as arguments",
+            of_key ? "keys" : "channels");
 }
 
 static void on_verdict(struct call *call, enum call_outcome outcome, struct slice reply)
@@ -173,7 +184,9 @@ static void on_verdict(struct call *call, enum call_outcome outcome, struct slic
     if (verdict.type == RESP_STRING) {
         add_refusal(&request->job.reply, verdict.text);
     } else if (resp_is_error_code(reply, "NOPERM")) {
-        resp_add_error(&request->job.reply, "ERR keyfold: to serve other users, keyfold's own needs the permission +acl|dryrun");
+        resp_add_error(
+            &request->job.reply,
+            "ERR keyfold: to serve other users, keyfold's own needs the permission +acl|dryrun");
     } else {
         buf_add(&request->job.reply, reply);
         if (outcome == CALL_REPLIED && slice_starts(verdict.text, SLICE("ERR User '")))

@@ -16,7 +16,8 @@ struct batch *admin_to_primaries(struct request *request, unsigned flags)
     struct batch *batch = request_batch(request, request->job.lane);
     VEC_FOREACH (primary, batch->backend->primaries) {
         /* A lone server's successor is as good as it is. */
-        struct step *step = batch->backend->cluster ? batch_add_node(batch, *primary, flags) : batch_add(batch, SLOT_ANY, flags);
+        struct step *step = batch->backend->cluster ? batch_add_node(batch, *primary, flags)
+                                                    : batch_add(batch, SLOT_ANY, flags);
         buf_add(&step->request, buf_slice(&request->job.request.raw));
     }
     return batch;
@@ -92,8 +93,11 @@ const char *admin_objection(const struct request *request)
 {
     const char *objection = NULL;
     VEC_FOREACH (rule, request->job.catalog->rules)
-        for (size_t i = 2; i + 1 < request_arg_count(request) && rule->state != RULE_RETIRED && !objection; i += 2)
-            objection = features[rule->kind]->objection(request_arg(request, i), request_arg(request, i + 1));
+        for (size_t i = 2;
+             i + 1 < request_arg_count(request) && rule->state != RULE_RETIRED && !objection;
+             i += 2)
+            objection = features[rule->kind]->objection(request_arg(request, i),
+                                                        request_arg(request, i + 1));
     return objection;
 }
 
@@ -133,8 +137,9 @@ void admin_shard_channels(struct request *request)
     if (request_is(request, "pubsub|shardnumsub")) {
         batch_clear(batch);
         for (size_t i = 2; i < request_arg_count(request); i++)
-            resp_add_command(&batch_add(batch, slot_of(request_arg(request, i)), CALL_REPEATABLE)->request,
-                             "PUBSUB SHARDNUMSUB %b", request_arg(request, i));
+            resp_add_command(
+                &batch_add(batch, slot_of(request_arg(request, i)), CALL_REPEATABLE)->request,
+                "PUBSUB SHARDNUMSUB %b", request_arg(request, i));
     }
     batch_start(batch, on_channels);
 }
@@ -187,7 +192,8 @@ static void add_nudge(struct batch *batch, struct node *node)
     struct own_key key = own_key("wait", slot);
     struct step *step = batch_add_node(batch, node, CALL_BLOCKING);
     step->call.more_replies = 1;
-    resp_add_command(&step->request, "EVAL %b 1 %b 1", buf_slice(&nudge_script.body), OWN_KEY_SLICE(key));
+    resp_add_command(&step->request, "EVAL %b 1 %b 1", buf_slice(&nudge_script.body),
+                     OWN_KEY_SLICE(key));
 }
 
 void admin_wait(struct request *request)

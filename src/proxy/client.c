@@ -39,8 +39,9 @@ static void reap(struct task *task)
 
 static bool can_take_request(const struct client *client)
 {
-    return !client->waiting && !client->flight.exclusive && !client->quitting && client->standing != STANDING_ASKING &&
-           client->unanswered < client->window && conn_unsent(&client->conn) < OUTPUT_STALL;
+    return !client->waiting && !client->flight.exclusive && !client->quitting &&
+           client->standing != STANDING_ASKING && client->unanswered < client->window &&
+           conn_unsent(&client->conn) < OUTPUT_STALL;
 }
 
 static bool is_blocked(const struct client *client)
@@ -113,8 +114,10 @@ static size_t take_requests(struct client *client, struct slice input, bool *sta
             doorman_ask(client->worker->doorman, client);
             break;
         }
-        struct resp_limits limits = {client->worker->tuning.max_bulk, client->standing == STANDING_ADMITTED ||
-                                     (client->standing == STANDING_UNKNOWN && doorman_found_open(client->worker->doorman))};
+        struct resp_limits limits = {client->worker->tuning.max_bulk,
+                                     client->standing == STANDING_ADMITTED ||
+                                         (client->standing == STANDING_UNKNOWN &&
+                                          doorman_found_open(client->worker->doorman))};
         enum resp_status status = resp_frame_request(&client->parser, rest, limits, &len, &err);
         *starved = status == RESP_INCOMPLETE;
         if (status == RESP_INVALID)
@@ -146,9 +149,10 @@ static size_t on_input(struct conn *conn, struct slice input)
         conn_close(conn, "it left while blocked");
     else if ((client->quitting || (conn->ended && starved)) && !client->first)
         conn_close_when_sent(conn);
-    /* Many clients write a whole pipeline before they read, so one that is slow to read must still be
-     * read from; and only reading shows that a blocked one has left. */
-    conn_pause(conn, !starved && unread > INPUT_PAUSE && conn_unsent(conn) < OUTPUT_STALL && !is_blocked(client) && !client->quitting);
+    /* Many clients write a whole pipeline before they read, so one that is slow to read must still
+     * be read from; and only reading shows that a blocked one has left. */
+    conn_pause(conn, !starved && unread > INPUT_PAUSE && conn_unsent(conn) < OUTPUT_STALL &&
+                         !is_blocked(client) && !client->quitting);
     return client->quitting ? input.len : used;
 }
 
@@ -179,7 +183,8 @@ static void on_closing(struct conn *conn)
 
 void client_accept(struct worker *worker, int fd)
 {
-    static const struct conn_handler handler = {on_input, on_end, on_drained, on_closing, on_closed};
+    static const struct conn_handler handler = {on_input, on_end, on_drained, on_closing,
+                                                on_closed};
     struct client *client = mem_new(sizeof(*client));
     client->worker = worker;
     client->window = FIRST_WINDOW;
@@ -192,7 +197,8 @@ void client_accept(struct worker *worker, int fd)
         dismiss(client, "max number of clients reached");
 }
 
-void client_set_session(struct client *client, struct slice user, struct slice password, int db, bool resp3)
+void client_set_session(struct client *client, struct slice user, struct slice password, int db,
+                        bool resp3)
 {
     struct backend *backend = client->worker->backend;
     struct lane *lane = lane_ref(backend_user_lane(backend, user, password, db, resp3));

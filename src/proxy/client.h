@@ -6,7 +6,7 @@
 #include "proxy/worker.h"
 
 enum standing {
-    STANDING_UNKNOWN,  /* Redis has yet to say whether a client needs a password */
+    STANDING_UNKNOWN, /* Redis has yet to say whether a client needs a password */
     STANDING_ASKING,
     STANDING_STRANGER, /* it must authenticate */
     STANDING_ADMITTED,
@@ -25,8 +25,8 @@ struct client {
     struct transaction *transaction; /* from MULTI or WATCH on */
     struct subscriber *subscriber;   /* while it has subscriptions */
     enum { REPLIES_ON, REPLIES_OFF, REPLIES_SKIP } replies;
-    uint64_t written_nodes;          /* a bit for each node's index, modulo 64 */
-    struct buf unreachable;          /* the error for what it has sent, if its standing could not be found */
+    uint64_t written_nodes; /* a bit for each node's index, modulo 64 */
+    struct buf unreachable; /* the error for what it has sent, if its standing could not be found */
 
     /* Requests not yet answered, oldest first. Only the last may be waiting for its turn. */
     struct request *first, *last, *waiting;
@@ -48,7 +48,8 @@ void client_accept(struct worker *worker, int fd);
 /* Sends the replies that are ready, and goes on reading if that has made room. */
 void client_advance(struct client *client);
 /* Changes whom the client acts as, and in which database and protocol. */
-void client_set_session(struct client *client, struct slice user, struct slice password, int db, bool resp3);
+void client_set_session(struct client *client, struct slice user, struct slice password, int db,
+                        bool resp3);
 /* Closes the connection once what it has asked so far is answered. */
 void client_quit(struct client *client);
 /* Closes the connection if it is idle, or `overdue`. */

@@ -10,7 +10,8 @@ struct roll {
     VEC(struct proxy_node {
         struct address address;
         char id[SHA1_HEX + 1];
-    }) nodes;
+    })
+    nodes;
 };
 
 bool discovery_is_on(const struct worker *worker)
@@ -30,7 +31,8 @@ static void add_node(struct roll *roll, struct slice text)
 static void call_roll(struct roll *roll, const struct client *client)
 {
     struct server *server = client->worker->server;
-    add_node(roll, slice_of(server->announce.host[0] ? address_text(&server->announce).text : client->profile.local_address));
+    add_node(roll, slice_of(server->announce.host[0] ? address_text(&server->announce).text
+                                                     : client->profile.local_address));
     pthread_mutex_lock(&server->lock);
     for (size_t i = 0; i < bag_count(&server->peers); i++)
         add_node(roll, bag_at(&server->peers, i));
@@ -63,8 +65,11 @@ static void add_shards(struct buf *out, const struct roll *roll, bool resp3, boo
     resp_add_text(out, "nodes");
     resp_add_array(out, roll->nodes.count);
     VEC_FOREACH (node, roll->nodes) {
-        const char *const texts[] = {"id", node->id, "ip", node->address.host, "endpoint", node->address.host,
-                                     "role", node == roll->nodes.items ? "master" : "replica", "health", "online"};
+        const char *const texts[] = {"id",       node->id,
+                                     "ip",       node->address.host,
+                                     "endpoint", node->address.host,
+                                     "role",     node == roll->nodes.items ? "master" : "replica",
+                                     "health",   "online"};
         resp_add_map(out, COUNT_OF(texts) / 2 + 2, resp3);
         for (size_t i = 0; i < COUNT_OF(texts); i++)
             resp_add_text(out, texts[i]);
@@ -78,7 +83,8 @@ static void add_shards(struct buf *out, const struct roll *roll, bool resp3, boo
 static void write_nodes(struct buf *text, const struct roll *roll)
 {
     VEC_FOREACH (node, roll->nodes) {
-        buf_printf(text, "%s %s:%d@%d ", node->id, node->address.host, node->address.port, node->address.port);
+        buf_printf(text, "%s %s:%d@%d ", node->id, node->address.host, node->address.port,
+                   node->address.port);
         if (node == roll->nodes.items)
             buf_printf(text, "myself,master - 0 0 1 connected 0-%d\n", SLOT_COUNT - 1);
         else
@@ -88,8 +94,11 @@ static void write_nodes(struct buf *text, const struct roll *roll)
 
 static void write_info(struct buf *text, const struct roll *roll)
 {
-    buf_printf(text, "cluster_state:ok\r\ncluster_slots_assigned:%d\r\ncluster_slots_ok:%d\r\ncluster_slots_pfail:0\r\n"
-               "cluster_slots_fail:0\r\ncluster_known_nodes:%zu\r\ncluster_size:1\r\ncluster_current_epoch:1\r\ncluster_my_epoch:1\r\n",
+    buf_printf(text,
+               "cluster_state:ok\r\ncluster_slots_assigned:%d\r\ncluster_slots_ok:%d\r\ncluster_"
+               "slots_pfail:0\r\n"
+               "cluster_slots_fail:0\r\ncluster_known_nodes:%zu\r\ncluster_size:1\r\ncluster_"
+               "current_epoch:1\r\ncluster_my_epoch:1\r\n",
                SLOT_COUNT, SLOT_COUNT, roll->nodes.count);
 }
 
@@ -125,7 +134,8 @@ void discovery_answer(struct request *request)
 void discovery_refuse(struct request *request)
 {
     if (discovery_is_on(request_worker(request)))
-        request_fail(request, "ERR keyfold: %s is not supported: connect to Redis itself for that", verbs_title(request->job.command).text);
+        request_fail(request, "ERR keyfold: %s is not supported: connect to Redis itself for that",
+                     verbs_title(request->job.command).text);
     else
         request_fail(request, DISABLED);
 }

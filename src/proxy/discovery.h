@@ -1,6 +1,6 @@
-/* What cluster-mode clients are told. Every proxy serves every key, so each presents itself as the one
- * primary, with all the slots, and the other announced proxies as its replicas. A client then never
- * sends SCAN or FLUSHALL twice, and knows whom to ask when its proxy has gone. */
+/* What cluster-mode clients are told. Every proxy serves every key, so each presents itself as the
+ * one primary, with all the slots, and the other announced proxies as its replicas. A client then
+ * never sends SCAN or FLUSHALL twice, and knows whom to ask when its proxy has gone. */
 #pragma once
 
 #include "proxy/request.h"

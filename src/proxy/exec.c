@@ -113,16 +113,19 @@ static enum job_end distribute(struct request *request, struct slice results)
     VEC_FOREACH (member, exec->members) {
         struct request *child = member->request;
         if (member->role == MEMBER_GLANCED) {
-            enum job_end end = features[child->rule->kind]->digest(worker->locals[child->rule->kind], &child->job, &results);
+            enum job_end end = features[child->rule->kind]->digest(
+                worker->locals[child->rule->kind], &child->job, &results);
             worst = worst == JOB_PIN || end == JOB_DONE ? worst : end;
         } else if (member->role == MEMBER_SCRIPT) {
             scripting_take_reply(child, resp_take(&results));
         } else if (member->role == MEMBER_SENT) {
             buf_add(&child->job.reply, resp_take(&results));
         }
-        if (member->role == MEMBER_SENT && request_is(child, "select") && !resp_is_error(buf_slice(&child->job.reply)))
+        if (member->role == MEMBER_SENT && request_is(child, "select") &&
+            !resp_is_error(buf_slice(&child->job.reply)))
             session_set_db(request->client, (int)slice_int_or(request_arg(child, 1), 0));
-        if (member->role == MEMBER_SENT && (request_is(child, "flushall") || request_is(child, "flushdb")))
+        if (member->role == MEMBER_SENT &&
+            (request_is(child, "flushall") || request_is(child, "flushdb")))
             watch_hurry(&worker->station.watch);
     }
     return worst;
@@ -143,7 +146,8 @@ static void on_executed(struct call *call, enum call_outcome outcome, struct sli
         hold_forfeit(request->hold);
     /* EXEC has ended the watches, so the link is as good as new. */
     if (outcome == CALL_REPLIED && transaction->link) {
-        backend_give_back(transaction->link, transaction->link_db == transaction->link->lane->db && !refusal.len);
+        backend_give_back(transaction->link,
+                          transaction->link_db == transaction->link->lane->db && !refusal.len);
         transaction->link = NULL;
     }
 
@@ -163,7 +167,8 @@ static void on_executed(struct call *call, enum call_outcome outcome, struct sli
             return;
         }
         if (exec->writes)
-            client->written_nodes |= UINT64_C(1) << backend_owner(client->worker->backend, exec->slot)->index % 64;
+            client->written_nodes |=
+                UINT64_C(1) << backend_owner(client->worker->backend, exec->slot)->index % 64;
         transaction_end(client);
         request->on_child = on_ran_afterwards;
         on_ran_afterwards(request, NULL);
@@ -172,7 +177,8 @@ static void on_executed(struct call *call, enum call_outcome outcome, struct sli
 
 /* Sending */
 
-static size_t write_member(struct worker *worker, struct member *member, bool glancing, struct buf *out)
+static size_t write_member(struct worker *worker, struct member *member, bool glancing,
+                           struct buf *out)
 {
     struct request *child = member->request;
     size_t count = 1;
@@ -184,7 +190,8 @@ static size_t write_member(struct worker *worker, struct member *member, bool gl
     }
     if (glancing && child->rule) {
         member->role = MEMBER_GLANCED;
-        count += features[child->rule->kind]->glance(worker->locals[child->rule->kind], &child->job, out);
+        count += features[child->rule->kind]->glance(worker->locals[child->rule->kind], &child->job,
+                                                     out);
     }
     buf_add(out, buf_slice(&child->job.request.raw));
     return count;
@@ -197,7 +204,8 @@ static void send_all(struct request *request, bool glancing)
     struct exec *exec = request->state;
     struct job *job = &request->job;
     job->out.len = 0;
-    size_t count = transaction->link ? transaction_align_link(transaction, job->lane->db, &job->out) : 0;
+    size_t count =
+        transaction->link ? transaction_align_link(transaction, job->lane->db, &job->out) : 0;
     resp_add_command(&job->out, "MULTI");
     VEC_FOREACH (member, exec->members)
         count += write_member(worker, member, glancing, &job->out);
@@ -240,7 +248,8 @@ static void pin_or_glance(struct request *request)
     bool ruled = false;
     VEC_FOREACH (member, exec->members)
         ruled |= member->request->rule != NULL;
-    if (ruled && !exec->writes && !exec->has_scripts && exec->dbs.count == 1 && !transaction->watches.count && !transaction->must_pin) {
+    if (ruled && !exec->writes && !exec->has_scripts && exec->dbs.count == 1 &&
+        !transaction->watches.count && !transaction->must_pin) {
         send_all(request, true);
         return;
     }
@@ -290,8 +299,9 @@ static int role_of(struct request *child)
         return MEMBER_SENT;
     if (request_is(child, "script|load"))
         scripting_remember(child);
-    bool as_it_is = verb->in_multi == IN_MULTI_LISTING ? keyspace_is_plain(child)
-                                                       : request_is(child, "config|set") && !on_cluster && !admin_objection(child);
+    bool as_it_is = verb->in_multi == IN_MULTI_LISTING
+                        ? keyspace_is_plain(child)
+                        : request_is(child, "config|set") && !on_cluster && !admin_objection(child);
     return as_it_is ? MEMBER_SENT : MEMBER_AFTER;
 }
 
@@ -319,14 +329,21 @@ static void gather_members(struct request *request, struct exec *exec)
     for (size_t i = 0; i < bag_count(&transaction->queued) && !request->job.reply.len; i++) {
         struct request *child = request_new_child(request, bag_at(&transaction->queued, i));
         request_move_to(child, db);
-        VEC_PUSH(exec->members, (struct member){child, request_resolve(child, db) ? role_of(child) : MEMBER_ANSWERED});
+        VEC_PUSH(
+            exec->members,
+            (struct member){child, request_resolve(child, db) ? role_of(child) : MEMBER_ANSWERED});
         struct member *member = &exec->members.items[i];
-        bool writes = member->role == MEMBER_SCRIPT || (member->role == MEMBER_SENT && request_may_write(child));
+        bool writes = member->role == MEMBER_SCRIPT ||
+                      (member->role == MEMBER_SENT && request_may_write(child));
         if (member->role == MEMBER_AFTER && child->verb->in_multi == IN_MULTI_LISTING)
             listing = child;
-        else if (listing && (member->role == MEMBER_SCRIPT || (child->job.command->flags & COMMAND_WRITE)))
-            resp_add_error(&request->job.reply, "EXECABORT Transaction discarded because of: keyfold: %s cannot come before a write "
-                           "in a transaction", verbs_title(listing->job.command).text);
+        else if (listing &&
+                 (member->role == MEMBER_SCRIPT || (child->job.command->flags & COMMAND_WRITE)))
+            resp_add_error(&request->job.reply,
+                           "EXECABORT Transaction discarded because of: keyfold: %s cannot come "
+                           "before a write "
+                           "in a transaction",
+                           verbs_title(listing->job.command).text);
         if (exec->slot == SLOT_ANY)
             exec->slot = request_slot(child);
         else if (child->job.keys.count && !backend_joins(backend, exec->slot, request_slot(child)))
@@ -344,7 +361,8 @@ void transaction_exec(struct request *request)
     if (!transaction_is_open(request->client)) {
         request_fail(request, "ERR EXEC without MULTI");
     } else if (transaction->spoiled) {
-        conclude(request, SLICE("-EXECABORT Transaction discarded because of previous errors.\r\n"));
+        conclude(request,
+                 SLICE("-EXECABORT Transaction discarded because of previous errors.\r\n"));
     } else if (!transaction_watches_hold(transaction, request->job.lane)) {
         fail_watch(request);
     } else {

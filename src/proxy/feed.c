@@ -1,5 +1,5 @@
-/* A subscriber's connections to Redis, and the messages that come on them. Feeds speak RESP3 whatever
- * the client does, since there a message cannot be taken for a reply. */
+/* A subscriber's connections to Redis, and the messages that come on them. Feeds speak RESP3
+ * whatever the client does, since there a message cannot be taken for a reply. */
 #include "base/log.h"
 #include "proxy/subscriber.h"
 #include "resp/write.h"
@@ -17,7 +17,8 @@ bool feed_may_carry_events(enum subscription_kind kind, struct slice name)
     if (kind != TO_PATTERN)
         return kind == TO_CHANNEL && slice_starts(name, SLICE(EVENT_PREFIX));
     size_t literal = 0;
-    while (literal < MIN_OF(name.len, strlen(EVENT_PREFIX)) && !memchr("*?[\\", name.ptr[literal], 4))
+    while (literal < MIN_OF(name.len, strlen(EVENT_PREFIX)) &&
+           !memchr("*?[\\", name.ptr[literal], 4))
         literal++;
     return slice_starts(SLICE(EVENT_PREFIX), slice_head(name, literal));
 }
@@ -35,36 +36,42 @@ static bool parse_event(struct slice channel, struct slice payload, struct key_e
         return false;
     slice_split(&channel, '@');
     struct slice db = slice_split(&channel, ':');
-    *event = (struct key_event){by_key ? channel : payload, by_key ? payload : channel, (int)(slice_int_or(slice_split(&db, '_'), 0) & INT32_MAX)};
+    *event = (struct key_event){by_key ? channel : payload, by_key ? payload : channel,
+                                (int)(slice_int_or(slice_split(&db, '_'), 0) & INT32_MAX)};
     return true;
 }
 
-static bool is_for_client(struct subscriber *subscriber, const struct link *link, struct slice channel, struct slice payload)
+static bool is_for_client(struct subscriber *subscriber, const struct link *link,
+                          struct slice channel, struct slice payload)
 {
     struct worker *worker = subscriber->worker;
     struct key_event event;
     if (!parse_event(channel, payload, &event))
         return link->node == subscriber->home;
     /* A packed key's event is PUBLISHed, and so comes from every node of a Cluster. */
-    if (worker->backend->cluster && slice_is(event.name, "expired") && worker_rule_for(worker, worker_catalog(worker), event.db, event.key))
+    if (worker->backend->cluster && slice_is(event.name, "expired") &&
+        worker_rule_for(worker, worker_catalog(worker), event.db, event.key))
         return link->node == backend_owner(worker->backend, slot_of(event.key));
     return !key_is_reserved(event.key);
 }
 
-static void deliver(struct subscriber *subscriber, const struct link *link, enum subscription_kind kind, struct slice push)
+static void deliver(struct subscriber *subscriber, const struct link *link,
+                    enum subscription_kind kind, struct slice push)
 {
     struct client *client = subscriber->client;
     struct slice rest = push;
     resp_next(&rest);
     resp_next(&rest);
-    struct slice name = resp_next(&rest).text, channel = kind == TO_PATTERN ? resp_next(&rest).text : name;
+    struct slice name = resp_next(&rest).text,
+                 channel = kind == TO_PATTERN ? resp_next(&rest).text : name;
     const struct subscription *subscription;
     HASH_FIND(hh, subscriber->subscriptions[kind], name.ptr, name.len, subscription);
     if (!client || client->conn.closed || !subscription || !subscription->confirmed ||
         (kind != TO_SHARD && !is_for_client(subscriber, link, channel, resp_next(&rest).text)))
         return;
     if (conn_unsent(&client->conn) > (size_t)subscriber->worker->tuning.max_output) {
-        log_warn("closing the subscriber %s: it has fallen more than max_output behind", client->profile.address);
+        log_warn("closing the subscriber %s: it has fallen more than max_output behind",
+                 client->profile.address);
         conn_close(&client->conn, "too slow");
         return;
     }
@@ -104,25 +111,31 @@ static struct link *feed_to(struct subscriber *subscriber, struct node *node)
         if ((*feed)->node == node)
             return *feed;
     const struct lane *session = subscriber->client->lane;
-    struct link *feed = backend_reserve(node, backend_user_lane(node->backend, buf_slice(&session->user), buf_slice(&session->password), 0, true));
+    struct link *feed =
+        backend_reserve(node, backend_user_lane(node->backend, buf_slice(&session->user),
+                                                buf_slice(&session->password), 0, true));
     feed->on_push = on_push;
     feed->holder = subscriber;
     VEC_PUSH(subscriber->feeds, feed);
     return feed;
 }
 
-static void add_step(struct subscriber *subscriber, struct node *node, const char *command, struct slice name)
+static void add_step(struct subscriber *subscriber, struct node *node, const char *command,
+                     struct slice name)
 {
     struct step *step = batch_add(&subscriber->batch, SLOT_ANY, CALL_REPEATABLE);
     step->call.via = feed_to(subscriber, node);
     resp_add_command(&step->request, "%s %b", command, name);
 }
 
-void feed_add_steps(struct subscriber *subscriber, enum subscription_kind kind, const struct subscription *subscription, const char *command)
+void feed_add_steps(struct subscriber *subscriber, enum subscription_kind kind,
+                    const struct subscription *subscription, const char *command)
 {
     struct backend *backend = subscriber->worker->backend;
     struct slice name = buf_slice(&subscription->name);
-    add_step(subscriber, kind == TO_SHARD ? backend_owner(backend, slot_of(name)) : subscriber->home, command, name);
+    add_step(subscriber,
+             kind == TO_SHARD ? backend_owner(backend, slot_of(name)) : subscriber->home, command,
+             name);
     /* A node that is down gets its turn when it is back. */
     VEC_FOREACH (primary, backend->primaries)
         if (subscription->everywhere && *primary != subscriber->home && (*primary)->admitted)

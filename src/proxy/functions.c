@@ -25,7 +25,8 @@ static bool same_name(struct slice a, struct slice b)
 static struct slice find_unguarded(struct slice libraries, struct slice name)
 {
     for (resp_next(&libraries); libraries.len;) {
-        struct slice library = resp_take(&libraries), functions = resp_map_get(library, "functions");
+        struct slice library = resp_take(&libraries),
+                     functions = resp_map_get(library, "functions");
         bool has_it = false, has_twin = false;
         for (resp_next(&functions); functions.len;) {
             struct slice other = name_of(resp_take(&functions));
@@ -43,7 +44,9 @@ static void on_wrapped(struct batch *batch)
     struct request *request = batch->owner;
     struct slice error = batch_first_error(batch);
     if (error.len)
-        resp_add_error(&request->job.reply, "ERR keyfold: cannot make the function safe for packed keys: %s", quote(resp_peek(error).text).text);
+        resp_add_error(&request->job.reply,
+                       "ERR keyfold: cannot make the function safe for packed keys: %s",
+                       quote(resp_peek(error).text).text);
     request->then(request);
 }
 
@@ -59,7 +62,8 @@ static void on_libraries(struct batch *batch)
     int slot = batch_step(batch, 0)->call.slot;
     guard_wrap_library(&wrapped, code);
     batch_clear(batch);
-    resp_add_command(&batch_add(batch, slot, 0)->request, "FUNCTION LOAD REPLACE %b", buf_slice(&wrapped));
+    resp_add_command(&batch_add(batch, slot, 0)->request, "FUNCTION LOAD REPLACE %b",
+                     buf_slice(&wrapped));
     buf_deinit(&wrapped);
     batch_start(batch, on_wrapped);
 }
@@ -69,7 +73,8 @@ void functions_prepare(struct request *request, int slot, void (*then)(struct re
     struct batch *batch = request_batch(request, request_worker(request)->backend->control);
     request->then = then;
     if (scripting_is_guarded(request))
-        resp_add_command(&batch_add(batch, slot, CALL_REPEATABLE)->request, "FUNCTION LIST WITHCODE");
+        resp_add_command(&batch_add(batch, slot, CALL_REPEATABLE)->request,
+                         "FUNCTION LIST WITHCODE");
     batch_start(batch, batch->count ? on_libraries : on_wrapped);
 }
 
@@ -79,7 +84,8 @@ static void on_called(struct call *call, enum call_outcome outcome, struct slice
 {
     struct request *request = CONTAINER_OF(call, struct request, job.call);
     bool prepared = request->batch;
-    if (!prepared && scripting_is_guarded(request) && slice_equal(reply, SLICE("-ERR Function not found\r\n")))
+    if (!prepared && scripting_is_guarded(request) &&
+        slice_equal(reply, SLICE("-ERR Function not found\r\n")))
         functions_prepare(request, call->slot, send_call);
     else
         scripting_conclude(request, outcome, reply);

@@ -41,7 +41,9 @@ void guard_wrap_library(struct buf *out, struct slice code)
 void guard_unwrap_library(struct buf *out, struct slice code)
 {
     buf_add(out, take_shebang(&code));
-    const char *end = slice_starts(code, SLICE(GUARD_START)) ? memmem(code.ptr, code.len, GUARD_END, strlen(GUARD_END)) : NULL;
+    const char *end = slice_starts(code, SLICE(GUARD_START))
+                          ? memmem(code.ptr, code.len, GUARD_END, strlen(GUARD_END))
+                          : NULL;
     buf_add(out, end ? slice_from(code, (size_t)(end - code.ptr) + strlen(GUARD_END)) : code);
 }
 

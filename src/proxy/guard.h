@@ -1,9 +1,10 @@
-/* The Lua that keeps a client's script from reaching a packed key that it has not declared: it would
- * find nothing there, or make a second copy. The guard goes on the script's own first line, so line
- * numbers in errors stay true, and is the same whatever the rules. Those come with each call, as a
- * last argument, the policy:
+/* The Lua that keeps a client's script from reaching a packed key that it has not declared: it
+ * would find nothing there, or make a second copy. The guard goes on the script's own first line,
+ * so line numbers in errors stay true, and is the same whatever the rules. Those come with each
+ * call, as a last argument, the policy:
  *
- *     db:4  { rule's db:4, or -1 for an exclude of the rule before  length:4 prefix  length:4 Lua pattern }
+ *     db:4  { rule's db:4, or -1 for an exclude of the rule before  length:4 prefix  length:4 Lua
+ * pattern }
  */
 #pragma once
 

@@ -155,7 +155,8 @@ static void unpin_all(struct hold *hold)
     settle(hold);
 }
 
-void hold_acquire(struct hold *hold, bool resp3, void (*done)(void *owner, struct slice error), void *owner)
+void hold_acquire(struct hold *hold, bool resp3, void (*done)(void *owner, struct slice error),
+                  void *owner)
 {
     if (bag_count(&hold->names) > 1)
         bag_make_unique(&hold->names);
@@ -187,8 +188,10 @@ void holds_renew(struct worker *worker)
 {
     struct hold *hold;
     DL_FOREACH (worker->holds, hold) {
-        bool old = worker->station.loop->now_ms - hold->renewed_ms > lease_ms(hold) / RENEWALS_PER_LEASE;
-        if (hold->keys && !hold->pending && (old || hold->error.len || hold->catalog != worker_catalog(worker)))
+        bool old =
+            worker->station.loop->now_ms - hold->renewed_ms > lease_ms(hold) / RENEWALS_PER_LEASE;
+        if (hold->keys && !hold->pending &&
+            (old || hold->error.len || hold->catalog != worker_catalog(worker)))
             pin_all(hold);
     }
 }

@@ -8,7 +8,8 @@ enum { TICK_US = 50 * 1000, CENSUS_MS = 1000, ALIVE_S = 4, COPY_AFTER_MS = 10 * 
 /* An anchor speaks several times a second, so one that is idle belongs to a process that hangs. */
 static bool is_alive(const struct connection *connection, const char *role)
 {
-    return connection->stamp.len && connection->idle_s <= ALIVE_S && slice_is(connection->role, role);
+    return connection->stamp.len && connection->idle_s <= ALIVE_S &&
+           slice_is(connection->role, role);
 }
 
 /* The leader is the janitor that has been connected to the first primary for longest. Two at once
@@ -17,7 +18,8 @@ static bool is_leader(const struct census *census)
 {
     const struct connection *oldest = NULL;
     VEC_FOREACH (connection, census->connections)
-        if (is_alive(connection, ROLE_JANITOR) && connection->node == census->connections.items[0].node &&
+        if (is_alive(connection, ROLE_JANITOR) &&
+            connection->node == census->connections.items[0].node &&
             (!oldest || connection->id < oldest->id))
             oldest = connection;
     return !oldest || slice_equal(oldest->process, census_own_process());
@@ -29,7 +31,8 @@ static void share_peers(struct janitor *janitor)
     struct address_text own = address_text(&server->announce);
     struct bag peers = {0};
     VEC_FOREACH (connection, janitor->census.connections)
-        if (is_alive(connection, ROLE_PROXY) && connection->announced.len && !slice_is(connection->announced, own.text))
+        if (is_alive(connection, ROLE_PROXY) && connection->announced.len &&
+            !slice_is(connection->announced, own.text))
             bag_add(&peers, connection->announced);
     bag_make_unique(&peers);
     pthread_mutex_lock(&server->lock);
@@ -42,7 +45,8 @@ static void take_census(struct janitor *janitor)
 {
     bool announced = janitor->server->announce.host[0];
     struct error err;
-    if (clock_ms() < janitor->next_census_ms || (!announced && !catalog_has_rules(janitor->station.watch.current, -1)))
+    if (clock_ms() < janitor->next_census_ms ||
+        (!announced && !catalog_has_rules(janitor->station.watch.current, -1)))
         return;
     bool taken = census_take(janitor->station.backend, &janitor->census, &err);
     janitor->upkeep.leader = !taken || is_leader(&janitor->census);
@@ -83,7 +87,8 @@ static bool rest(struct upkeep *upkeep, int64_t us)
 static void retune(struct janitor *janitor)
 {
     server_copy_tuning(janitor->server, &janitor->tuning);
-    backend_reconfigure(janitor->station.backend, janitor->tuning.redis_tls, janitor->tuning.timeout_ms);
+    backend_reconfigure(janitor->station.backend, janitor->tuning.redis_tls,
+                        janitor->tuning.timeout_ms);
     janitor->upkeep.repack_idle_ms = janitor->tuning.repack_idle_ms;
 }
 
@@ -120,7 +125,8 @@ bool janitor_start(struct janitor *janitor, struct server *server, struct error 
     retune(janitor);
     for (int kind = 0; kind < RULE_KINDS; kind++)
         janitor->keepers[kind] = features[kind]->keeper_new(server->shared[kind], &janitor->upkeep);
-    return mailbox_open(&janitor->mailbox, janitor->station.loop, receive, err) && mailbox_start(&janitor->mailbox, run, err);
+    return mailbox_open(&janitor->mailbox, janitor->station.loop, receive, err) &&
+           mailbox_start(&janitor->mailbox, run, err);
 }
 
 void janitor_finish(struct janitor *janitor)

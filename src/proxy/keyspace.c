@@ -53,7 +53,9 @@ static const char *parse_scan(const struct request *request, struct scan *scan)
 {
     int64_t count = DEFAULT_COUNT;
     for (size_t i = 2; i < request_arg_count(request); i += 2) {
-        struct slice name = i + 1 < request_arg_count(request) ? request_arg(request, i) : SLICE(""), value = request_arg(request, i + 1);
+        struct slice name =
+                         i + 1 < request_arg_count(request) ? request_arg(request, i) : SLICE(""),
+                     value = request_arg(request, i + 1);
         if (slice_is(name, "match"))
             scan->glob = value;
         else if (slice_is(name, "type"))
@@ -71,7 +73,8 @@ static void start(struct scan *scan, uint64_t cursor)
 {
     scan->done = on_scanned;
     if (scan->glob.len > LONGEST_GLOB)
-        request_fail(scan->request, "ERR keyfold: a pattern may have at most %d bytes", LONGEST_GLOB);
+        request_fail(scan->request, "ERR keyfold: a pattern may have at most %d bytes",
+                     LONGEST_GLOB);
     else
         scan_start(scan, cursor);
 }
@@ -142,8 +145,10 @@ static void on_random(struct batch *batch)
         return;
     }
     VEC_FOREACH (stage, scan->stages) {
-        scan->listing = (struct listing){stage->rule, request->job.own_lane, .effort = 1, .keys = &scan->keys, .done = on_random_listing};
-        if (stage->rule && features[stage->rule->kind]->position_of(stage->rule, key.text, &scan->listing.position)) {
+        scan->listing = (struct listing){stage->rule, request->job.own_lane, .effort = 1,
+                                         .keys = &scan->keys, .done = on_random_listing};
+        if (stage->rule && features[stage->rule->kind]->position_of(stage->rule, key.text,
+                                                                    &scan->listing.position)) {
             features[stage->rule->kind]->list(batch->backend, &scan->listing);
             return;
         }
@@ -159,7 +164,8 @@ static void try_random(struct scan *scan)
         scan_start(scan, 0);
         return;
     }
-    struct node *node = batch->backend->primaries.items[random_u64() % batch->backend->primaries.count];
+    struct node *node =
+        batch->backend->primaries.items[random_u64() % batch->backend->primaries.count];
     resp_add_command(&batch_add_node(batch, node, CALL_REPEATABLE)->request, "RANDOMKEY");
     batch_start(batch, on_random);
 }
@@ -191,7 +197,8 @@ static void on_stored_sizes(struct batch *batch)
     struct request *request = batch->owner;
     struct sizing *sizing = request->state;
     for (size_t i = 0; i < batch->count; i++)
-        sizing->size += resp_peek(batch_reply(batch, i)).number * (batch_step(batch, i)->call.node ? 1 : -1);
+        sizing->size +=
+            resp_peek(batch_reply(batch, i)).number * (batch_step(batch, i)->call.node ? 1 : -1);
     if (batch_first_error(batch).len)
         buf_add(&request->job.reply, batch_first_error(batch));
     else
@@ -207,7 +214,8 @@ static void count_stored(struct request *request)
         int slot = request->job.catalog->copies.items[i];
         struct own_key keys[] = {catalog_key(slot), scripts_key(slot)};
         for (size_t n = 0; n < COUNT_OF(keys); n++)
-            resp_add_command(&batch_add(batch, slot, CALL_REPEATABLE)->request, "EXISTS %b", OWN_KEY_SLICE(keys[n]));
+            resp_add_command(&batch_add(batch, slot, CALL_REPEATABLE)->request, "EXISTS %b",
+                             OWN_KEY_SLICE(keys[n]));
     }
     batch_start(batch, on_stored_sizes);
 }
@@ -252,9 +260,11 @@ static void on_flushed(struct batch *batch)
 void keyspace_flush(struct request *request)
 {
     struct job *job = &request->job;
-    bool hits_catalog = job->catalog->rules.count && (request_is(request, "flushall") || job->lane->db == 0);
+    bool hits_catalog =
+        job->catalog->rules.count && (request_is(request, "flushall") || job->lane->db == 0);
     struct slice mode = request_arg(request, 1);
-    if (request_arg_count(request) > 2 || (request_arg_count(request) == 2 && !slice_is(mode, "sync") && !slice_is(mode, "async"))) {
+    if (request_arg_count(request) > 2 ||
+        (request_arg_count(request) == 2 && !slice_is(mode, "sync") && !slice_is(mode, "async"))) {
         request_fail(request, SYNTAX_ERROR);
     } else if (hits_catalog) {
         struct batch *batch = request_batch(request, request_worker(request)->backend->control);

@@ -18,14 +18,16 @@ static void on_readable(evutil_socket_t fd, UNUSED short what, void *context)
         mailbox->receive(mailbox, messages[i]);
 }
 
-bool mailbox_open(struct mailbox *mailbox, struct loop *loop, void (*receive)(struct mailbox *, int message), struct error *err)
+bool mailbox_open(struct mailbox *mailbox, struct loop *loop,
+                  void (*receive)(struct mailbox *, int message), struct error *err)
 {
     if (pipe2(mailbox->fds, O_CLOEXEC))
         return FAIL(err, "cannot make a pipe: %s", strerror(errno));
     mailbox->open = true;
     mailbox->loop = loop;
     mailbox->receive = receive;
-    event_assign(&mailbox->event, loop->base, mailbox->fds[0], EV_READ | EV_PERSIST, on_readable, mailbox);
+    event_assign(&mailbox->event, loop->base, mailbox->fds[0], EV_READ | EV_PERSIST, on_readable,
+                 mailbox);
     event_add(&mailbox->event, NULL);
     return true;
 }
@@ -39,7 +41,8 @@ bool mailbox_start(struct mailbox *mailbox, void *(*run)(void *mailbox), struct 
 
 void mailbox_send(struct mailbox *mailbox, int message)
 {
-    while (mailbox->started && write(mailbox->fds[1], &message, sizeof(message)) < 0 && errno == EINTR)
+    while (mailbox->started && write(mailbox->fds[1], &message, sizeof(message)) < 0 &&
+           errno == EINTR)
         continue;
 }
 

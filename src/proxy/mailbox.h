@@ -17,7 +17,8 @@ struct mailbox {
 
 MUST_CHECK bool mailbox_open(struct mailbox *mailbox, struct loop *loop,
                              void (*receive)(struct mailbox *, int message), struct error *err);
-MUST_CHECK bool mailbox_start(struct mailbox *mailbox, void *(*run)(void *mailbox), struct error *err);
+MUST_CHECK bool mailbox_start(struct mailbox *mailbox, void *(*run)(void *mailbox),
+                              struct error *err);
 void mailbox_send(struct mailbox *mailbox, int message);
 /* Waits for the thread to end, if it was started. */
 void mailbox_close(struct mailbox *mailbox);

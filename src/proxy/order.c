@@ -42,7 +42,8 @@ static struct request *find_rival(struct request *request, bool *unsure)
     if (plain && !client->flight.featured)
         return NULL;
     VEC_FOREACH (key, request->job.keys) {
-        for (struct request *other = client->first; *busy_count(client, key) && other != request; other = other->next) {
+        for (struct request *other = client->first; *busy_count(client, key) && other != request;
+             other = other->next) {
             if (!other->flight.tracked || (plain && !other->flight.featured))
                 continue;
             comparisons += other->job.keys.count;
@@ -58,19 +59,24 @@ static struct request *find_rival(struct request *request, bool *unsure)
 static bool can_ride(const struct request *leader, const struct request *request)
 {
     struct worker *worker = request_worker(request);
-    if (leader->job.keys.count != 1 || request->job.keys.count != 1 || leader->route != request->route)
+    if (leader->job.keys.count != 1 || request->job.keys.count != 1 ||
+        leader->route != request->route)
         return false;
     if (request->route == ROUTE_PLAIN)
-        return backend_would_follow(worker->backend, &leader->job.call, request_slot(request), request->job.lane);
-    return request->route == ROUTE_FEATURE && request->job.lane->own && leader->rule == request->rule && !leader->hold &&
-           features[request->rule->kind]->can_follow(worker->locals[request->rule->kind], &leader->job, &request->job);
+        return backend_would_follow(worker->backend, &leader->job.call, request_slot(request),
+                                    request->job.lane);
+    return request->route == ROUTE_FEATURE && request->job.lane->own &&
+           leader->rule == request->rule && !leader->hold &&
+           features[request->rule->kind]->can_follow(worker->locals[request->rule->kind],
+                                                     &leader->job, &request->job);
 }
 
 static void set_chained(struct request *request)
 {
     struct job *job = &request->job;
     job->chained = request->flight.leader || request->flight.rider;
-    job->call.flags = job->chained ? job->call.flags | CALL_ONCE : job->call.flags & ~(unsigned)CALL_ONCE;
+    job->call.flags =
+        job->chained ? job->call.flags | CALL_ONCE : job->call.flags & ~(unsigned)CALL_ONCE;
 }
 
 static bool may_start(struct request *request)
@@ -78,14 +84,16 @@ static bool may_start(struct request *request)
     const struct flight *flight = &request->client->flight;
     if (request->ordering == ORDER_FREE || flight->requests == 0)
         return true;
-    if (request->ordering == ORDER_EXCLUSIVE || flight->parked || flight->serial != request->job.catalog->serial)
+    if (request->ordering == ORDER_EXCLUSIVE || flight->parked ||
+        flight->serial != request->job.catalog->serial)
         return false;
     if (!is_tracked(request))
         return true;
     if (request->ordering == ORDER_KEYLESS)
         return flight->keyless == flight->requests;
     /* On a lone server, others see a client's writes in the order sent, whatever their keys. */
-    if (flight->slow_writes && !request_worker(request)->backend->cluster && request_may_write(request) && !is_slow_write(request))
+    if (flight->slow_writes && !request_worker(request)->backend->cluster &&
+        request_may_write(request) && !is_slow_write(request))
         return false;
 
     bool unsure;
@@ -235,7 +243,9 @@ bool order_overtook(struct request *request)
         if (resp_is_error(buf_slice(&oldest->job.reply)))
             request_finish(oldest);
         else
-            request_fail(oldest, "ERR keyfold: a later write of this key overtook the command; send it again");
+            request_fail(
+                oldest,
+                "ERR keyfold: a later write of this key overtook the command; send it again");
     }
     return false;
 }

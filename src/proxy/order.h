@@ -1,10 +1,10 @@
 /* Keeping a client's commands in order, while it pipelines them over connections that it shares.
  *
- * A command may need a second trip: after a redirect, for a bucket that has split, to pin a key. So a
- * request waits while an earlier one on the same key is in flight, unless it can *ride*: reach Redis
- * directly behind that one, its leader. Whatever turns the leader away then turns the rider away too.
- * Chained requests never retry by themselves: they are parked, and once nothing else of the client's
- * is in flight they are run again one at a time.
+ * A command may need a second trip: after a redirect, for a bucket that has split, to pin a key. So
+ * a request waits while an earlier one on the same key is in flight, unless it can *ride*: reach
+ * Redis directly behind that one, its leader. Whatever turns the leader away then turns the rider
+ * away too. Chained requests never retry by themselves: they are parked, and once nothing else of
+ * the client's is in flight they are run again one at a time.
  *
  * Plain keys on a lone server need none of this: one connection carries them, once. */
 #pragma once

@@ -17,14 +17,16 @@ static void add_key(struct request *request, size_t position, int db)
     struct job *job = &request->job;
     struct slice name = job->request.args.items[position];
     bool is_key = !(job->command->flags & COMMAND_CHANNELS);
-    const struct rule *rule = is_key ? worker_rule_for(request_worker(request), job->catalog, db, name) : NULL;
+    const struct rule *rule =
+        is_key ? worker_rule_for(request_worker(request), job->catalog, db, name) : NULL;
     /* On a lone server, only a feature cares. */
     int slot = rule || request_worker(request)->backend->cluster ? slot_of(name) : 0;
     VEC_PUSH(job->keys, (struct job_key){name, position, rule, db, slot, 0});
     if (!request->rule)
         request->rule = rule;
     if (is_key && key_is_reserved(name) && !job->reply.len)
-        resp_add_error(&job->reply, "ERR keyfold: keys that start with " RESERVED_PREFIX " are reserved for keyfold");
+        resp_add_error(&job->reply, "ERR keyfold: keys that start with " RESERVED_PREFIX
+                                    " are reserved for keyfold");
 }
 
 struct key_search {
@@ -67,11 +69,16 @@ static void check_sort_pattern(struct request *request, struct slice text, int d
     }
     struct pattern *reach = pattern_new_glob(buf_slice(&glob));
     if (key_is_reserved(head))
-        resp_add_error(&request->job.reply, "ERR keyfold: keys that start with " RESERVED_PREFIX " are reserved for keyfold");
+        resp_add_error(&request->job.reply, "ERR keyfold: keys that start with " RESERVED_PREFIX
+                                            " are reserved for keyfold");
     VEC_FOREACH (rule, request->job.catalog->rules)
-        if (!request->job.reply.len && !of_hashes && rule_applies(rule, db) && rule_overlaps(rule, reach))
-            resp_add_error(&request->job.reply, "ERR keyfold: the SORT pattern '%s' reaches keys packed under '%s'; leave them "
-                           "native with keyfold pack --exclude", quote(text).text, quote(pattern_text(rule->pattern)).text);
+        if (!request->job.reply.len && !of_hashes && rule_applies(rule, db) &&
+            rule_overlaps(rule, reach))
+            resp_add_error(
+                &request->job.reply,
+                "ERR keyfold: the SORT pattern '%s' reaches keys packed under '%s'; leave them "
+                "native with keyfold pack --exclude",
+                quote(text).text, quote(pattern_text(rule->pattern)).text);
     pattern_free(reach);
     buf_deinit(&glob);
 }
@@ -93,17 +100,20 @@ bool request_resolve(struct request *request, int db)
     job->keys.count = 0;
     request->rule = NULL;
     job->catalog = watch_hold(worker_catalog(worker));
-    job->command = commands_resolve(&worker->server->commands, job->request.args.items, job->request.args.count, &job->reply);
+    job->command = commands_resolve(&worker->server->commands, job->request.args.items,
+                                    job->request.args.count, &job->reply);
     if (!job->command)
         return false;
     request->verb = worker->server->verbs[job->command->index];
-    command_keys(job->command, job->request.args.items, job->request.args.count, on_key, &(struct key_search){request, db});
+    command_keys(job->command, job->request.args.items, job->request.args.count, on_key,
+                 &(struct key_search){request, db});
     unsigned traits = request->verb ? request->verb->traits : 0;
     if (traits & VERB_CROSSES_DATABASES)
         add_other_database(request);
     if (traits & VERB_SORTS)
         check_sort(request, db);
-    for (size_t i = 0; job->request.raw.len > SURELY_ACCEPTED_BULK && i < job->request.args.count; i++)
+    for (size_t i = 0; job->request.raw.len > SURELY_ACCEPTED_BULK && i < job->request.args.count;
+         i++)
         request->bulky |= job->request.args.items[i].len > SURELY_ACCEPTED_BULK;
     return job->reply.len == 0;
 }
@@ -119,7 +129,8 @@ bool request_in_one_slot(const struct request *request)
 bool request_sweeps_keyspace(const struct request *request)
 {
     const struct command *command = request->job.command;
-    return request->job.catalog->rules.count && !command->specs.count && (command->flags & COMMAND_FOR_STRINGS) &&
+    return request->job.catalog->rules.count && !command->specs.count &&
+           (command->flags & COMMAND_FOR_STRINGS) &&
            (command->flags & (COMMAND_READONLY | COMMAND_WRITE));
 }
 
@@ -155,8 +166,10 @@ static enum route route_by_keys(struct request *request)
     struct job *job = &request->job;
     if (job->keys.count == 0) {
         if (request_sweeps_keyspace(request))
-            return refuse(request, "ERR keyfold: %s is not supported while keys are packed", verbs_title(job->command).text);
-        bool everywhere = (job->command->flags & COMMAND_ALL_NODES) || (request->verb && (request->verb->traits & VERB_EVERYWHERE));
+            return refuse(request, "ERR keyfold: %s is not supported while keys are packed",
+                          verbs_title(job->command).text);
+        bool everywhere = (job->command->flags & COMMAND_ALL_NODES) ||
+                          (request->verb && (request->verb->traits & VERB_EVERYWHERE));
         return everywhere && worker->backend->cluster ? ROUTE_FANOUT : ROUTE_PLAIN;
     }
     if (!request_in_one_slot(request))
@@ -166,9 +179,11 @@ static enum route route_by_keys(struct request *request)
     if (!request->rule)
         return ROUTE_PLAIN;
     if (job->keys.count > MOST_KEYS)
-        return refuse(request, "ERR keyfold: a command on packed keys may name at most %d keys", MOST_KEYS);
+        return refuse(request, "ERR keyfold: a command on packed keys may name at most %d keys",
+                      MOST_KEYS);
     if (!request->bulky)
-        request->path = features[request->rule->kind]->plan(worker->locals[request->rule->kind], job);
+        request->path =
+            features[request->rule->kind]->plan(worker->locals[request->rule->kind], job);
     return request->bulky || request->path == PATH_PINNED ? ROUTE_HELD : ROUTE_FEATURE;
 }
 
@@ -185,7 +200,8 @@ static enum route choose_route(struct request *request)
         return !resolved ? ROUTE_ANSWERED : verb && verb->run ? ROUTE_VERB : route_by_keys(request);
 
     atomic_store_explicit(&client->profile.command, command, memory_order_relaxed);
-    atomic_store_explicit(&client->profile.last_ms, client->conn.loop->now_ms, memory_order_relaxed);
+    atomic_store_explicit(&client->profile.last_ms, client->conn.loop->now_ms,
+                          memory_order_relaxed);
     if (client->unreachable.len) {
         buf_set(&request->job.reply, buf_slice(&client->unreachable));
         return ROUTE_ANSWERED;
@@ -195,9 +211,13 @@ static enum route choose_route(struct request *request)
     if (!resolved)
         return ROUTE_ANSWERED;
     if (verb && verb->refusal)
-        return refuse(request, "ERR keyfold: %s is not supported: %s", verbs_title(command).text, verb->refusal);
+        return refuse(request, "ERR keyfold: %s is not supported: %s", verbs_title(command).text,
+                      verb->refusal);
     if (client->subscriber && !client_in_resp3(client) && !(traits & VERB_FOR_SUBSCRIBERS))
-        return refuse(request, "ERR Can't execute '%s': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed in this context", command->name);
+        return refuse(request,
+                      "ERR Can't execute '%s': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / "
+                      "QUIT / RESET are allowed in this context",
+                      command->name);
     if (watch->broken.text[0] && !(traits & VERB_LOCAL))
         return refuse(request, "ERR keyfold: %s", watch->broken.text);
     if (transaction_is_open(client) && !(traits & VERB_ENDS_QUEUEING))
@@ -211,7 +231,8 @@ static enum ordering choose_ordering(const struct request *request)
     bool keyed = request->job.keys.count;
     /* A refusal by Redis has to spoil the transaction before EXEC is read. */
     if (request->route == ROUTE_ANSWERED || request->route == ROUTE_QUEUED)
-        return request->route == ROUTE_QUEUED && !request->job.lane->own ? ORDER_EXCLUSIVE : ORDER_FREE;
+        return request->route == ROUTE_QUEUED && !request->job.lane->own ? ORDER_EXCLUSIVE
+                                                                         : ORDER_FREE;
     if (request->blocks || request->bulky || request->route == ROUTE_FANOUT)
         return ORDER_EXCLUSIVE;
     if (request->route == ROUTE_VERB && !(request->verb->traits & VERB_PIPELINED))

@@ -9,10 +9,12 @@ static enum subscription_kind kind_of(const struct request *request)
 {
     if (request->job.command->name[0] == 'p')
         return TO_PATTERN;
-    return request_is(request, "ssubscribe") || request_is(request, "sunsubscribe") ? TO_SHARD : TO_CHANNEL;
+    return request_is(request, "ssubscribe") || request_is(request, "sunsubscribe") ? TO_SHARD
+                                                                                    : TO_CHANNEL;
 }
 
-static struct subscription *find(const struct subscriber *subscriber, enum subscription_kind kind, struct slice name)
+static struct subscription *find(const struct subscriber *subscriber, enum subscription_kind kind,
+                                 struct slice name)
 {
     struct subscription *subscription = NULL;
     if (subscriber)
@@ -20,7 +22,8 @@ static struct subscription *find(const struct subscriber *subscriber, enum subsc
     return subscription;
 }
 
-static void drop(struct subscriber *subscriber, enum subscription_kind kind, struct subscription *subscription)
+static void drop(struct subscriber *subscriber, enum subscription_kind kind,
+                 struct subscription *subscription)
 {
     if (subscriber->client)
         subscriber->client->profile.subscriptions[kind] -= subscription->confirmed;
@@ -64,7 +67,8 @@ static void add_confirmation(struct request *request, const struct slice *name)
     else
         resp_add_null(out, request->job.lane->resp3);
     resp_add_int(out, kind_of(request) == TO_SHARD ? profile->subscriptions[TO_SHARD]
-                                                   : profile->subscriptions[TO_CHANNEL] + profile->subscriptions[TO_PATTERN]);
+                                                   : profile->subscriptions[TO_CHANNEL] +
+                                                         profile->subscriptions[TO_PATTERN]);
 }
 
 static bool is_subscribing(const struct request *request)
@@ -73,7 +77,8 @@ static bool is_subscribing(const struct request *request)
 }
 
 /* Confirms what the request has subscribed to, or on `error` takes it back. */
-static void settle_subscriptions(struct subscriber *subscriber, struct request *request, struct slice error)
+static void settle_subscriptions(struct subscriber *subscriber, struct request *request,
+                                 struct slice error)
 {
     enum subscription_kind kind = kind_of(request);
     for (size_t i = 1; i < request_arg_count(request); i++) {
@@ -96,7 +101,8 @@ static void finish_request(struct subscriber *subscriber, struct slice error)
     subscriber->request = NULL;
     if (is_subscribing(request))
         settle_subscriptions(subscriber, request, error);
-    if (!subscriber->subscriptions[TO_CHANNEL] && !subscriber->subscriptions[TO_PATTERN] && !subscriber->subscriptions[TO_SHARD])
+    if (!subscriber->subscriptions[TO_CHANNEL] && !subscriber->subscriptions[TO_PATTERN] &&
+        !subscriber->subscriptions[TO_SHARD])
         pubsub_leave(request->client);
     request_finish(request);
 }
@@ -122,7 +128,8 @@ static void on_steps(struct batch *batch)
             conn_close(&subscriber->client->conn, "it may no longer subscribe");
     } else if (!subscriber->deadline_ms) {
         start_request(subscriber);
-    } else if (!error.len || !is_subscribing(subscriber->request) || is_final(error) || subscriber->client->gone ||
+    } else if (!error.len || !is_subscribing(subscriber->request) || is_final(error) ||
+               subscriber->client->gone ||
                batch->backend->loop->now_ms >= subscriber->deadline_ms) {
         finish_request(subscriber, error);
     }
@@ -138,13 +145,15 @@ static void add_subscriptions(struct subscriber *subscriber, struct request *req
         struct subscription *subscription = mem_new(sizeof(*subscription));
         buf_add(&subscription->name, name);
         subscription->everywhere = feed_may_carry_events(kind, name);
-        HASH_ADD_KEYPTR(hh, subscriber->subscriptions[kind], buf_slice(&subscription->name).ptr, name.len, subscription);
+        HASH_ADD_KEYPTR(hh, subscriber->subscriptions[kind], buf_slice(&subscription->name).ptr,
+                        name.len, subscription);
         feed_add_steps(subscriber, kind, subscription, subscription_words[kind].subscribe);
     }
 }
 
 /* `subscriber` may be NULL. */
-static void remove_subscription(struct subscriber *subscriber, struct request *request, struct slice name)
+static void remove_subscription(struct subscriber *subscriber, struct request *request,
+                                struct slice name)
 {
     enum subscription_kind kind = kind_of(request);
     struct subscription *subscription = find(subscriber, kind, name);
@@ -224,7 +233,8 @@ static void mend(struct subscriber *subscriber)
     feeds_refresh(subscriber);
     batch_clear(&subscriber->batch);
     for (enum subscription_kind kind = 0; kind < SUBSCRIPTION_KINDS; kind++)
-        for (struct subscription *each = subscriber->subscriptions[kind]; each; each = each->hh.next)
+        for (struct subscription *each = subscriber->subscriptions[kind]; each;
+             each = each->hh.next)
             feed_add_steps(subscriber, kind, each, subscription_words[kind].subscribe);
     batch_start(&subscriber->batch, on_steps);
 }

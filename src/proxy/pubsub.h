@@ -1,9 +1,9 @@
 /* Subscriptions. A subscriber has connections of its own to Redis, its feeds, so Redis counts and
- * checks it as it would a direct client, and a slow one holds up nobody. The proxy keeps the list of
- * what it has subscribed to, and subscribes again wherever a feed is lost or a slot moves.
+ * checks it as it would a direct client, and a slow one holds up nobody. The proxy keeps the list
+ * of what it has subscribed to, and subscribes again wherever a feed is lost or a slot moves.
  *
- * On a Cluster, ordinary messages reach every node, so one feed carries them; a shard channel is on its
- * slot's node; and keyspace events are gathered from all primaries. */
+ * On a Cluster, ordinary messages reach every node, so one feed carries them; a shard channel is on
+ * its slot's node; and keyspace events are gathered from all primaries. */
 #pragma once
 
 #include "proxy/request.h"

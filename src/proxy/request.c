@@ -17,8 +17,9 @@ static void on_job_end(struct job *job, enum job_end end);
 struct request *request_new(struct client *client)
 {
     struct worker *worker = client->worker;
-    struct request *request = worker->spare_requests.count ? worker->spare_requests.items[--worker->spare_requests.count]
-                                                           : mem_new(sizeof(*request));
+    struct request *request = worker->spare_requests.count
+                                  ? worker->spare_requests.items[--worker->spare_requests.count]
+                                  : mem_new(sizeof(*request));
     memset(&request->client, 0, sizeof(*request) - offsetof(struct request, client));
     request->client = client;
     request->job.command = NULL;
@@ -49,7 +50,8 @@ void request_move_to(struct request *child, int db)
     lane_unref(job->lane);
     lane_unref(job->own_lane);
     job->own_lane = lane_ref(backend_own_lane(backend, db, job->lane->resp3));
-    job->lane = lane_ref(backend_user_lane(backend, buf_slice(&job->lane->user), buf_slice(&job->lane->password), db, job->lane->resp3));
+    job->lane = lane_ref(backend_user_lane(backend, buf_slice(&job->lane->user),
+                                           buf_slice(&job->lane->password), db, job->lane->resp3));
 }
 
 static void release_catalog(struct request *request)
@@ -127,7 +129,8 @@ static void note_writes(struct request *request)
 {
     struct backend *backend = request_worker(request)->backend;
     if (request->job.keys.count && request_may_write(request) && request->route != ROUTE_QUEUED)
-        request->client->written_nodes |= UINT64_C(1) << backend_owner(backend, request_slot(request))->index % 64;
+        request->client->written_nodes |=
+            UINT64_C(1) << backend_owner(backend, request_slot(request))->index % 64;
 }
 
 void request_finish(struct request *request)
@@ -209,8 +212,11 @@ void request_send(struct request *request, struct slice bytes, const struct scri
         .request = bytes,
         .lane = job->lane,
         .slot = request_slot(request),
-        .flags = (request_may_write(request) ? 0 : CALL_REPEATABLE) | (job->chained ? CALL_ONCE : 0) |
-                 (request->blocks ? CALL_BLOCKING : request->bulky ? CALL_PRIVATE : 0),
+        .flags = (request_may_write(request) ? 0 : CALL_REPEATABLE) |
+                 (job->chained ? CALL_ONCE : 0) |
+                 (request->blocks  ? CALL_BLOCKING
+                  : request->bulky ? CALL_PRIVATE
+                                   : 0),
         .serial = job->keys.count && job->catalog ? job->catalog->serial : 0,
         .script = script,
         .source = &request->client->source,
@@ -280,8 +286,8 @@ void request_hold_keys(struct request *request, void (*then)(struct request *req
  * done on its behalf. */
 static bool redis_checks_access(const struct request *request)
 {
-    return request->route == ROUTE_PLAIN || request->route == ROUTE_FANOUT || request->route == ROUTE_ANSWERED ||
-           (request->job.command->flags & COMMAND_NO_AUTH);
+    return request->route == ROUTE_PLAIN || request->route == ROUTE_FANOUT ||
+           request->route == ROUTE_ANSWERED || (request->job.command->flags & COMMAND_NO_AUTH);
 }
 
 void request_run(struct request *request)
@@ -307,7 +313,8 @@ void request_run(struct request *request)
         request_hold_keys(request, request_forward);
         break;
     case ROUTE_FEATURE:
-        features[request->rule->kind]->run(request_worker(request)->locals[request->rule->kind], &request->job);
+        features[request->rule->kind]->run(request_worker(request)->locals[request->rule->kind],
+                                           &request->job);
         break;
     case ROUTE_SPLIT:
         split_run(request);

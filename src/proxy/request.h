@@ -2,7 +2,8 @@
  *
  *     request_plan     what it is, where its keys are, and by which route it will run
  *     order_submit     waits until it cannot overtake anything that it must follow
- *     request_run      asks Redis whether the user may, where Redis would not see the command itself
+ *     request_run      asks Redis whether the user may, where Redis would not see the command
+ * itself
  *     ...the route...
  *     request_finish   the reply leaves once those before it have
  *
@@ -19,8 +20,8 @@ enum route {
     ROUTE_PLAIN,    /* to Redis as it is */
     ROUTE_HELD,     /* the same, with its keys pinned: hold.h */
     ROUTE_FEATURE,
-    ROUTE_SPLIT,    /* into one request for each slot */
-    ROUTE_FANOUT,   /* to every primary */
+    ROUTE_SPLIT,  /* into one request for each slot */
+    ROUTE_FANOUT, /* to every primary */
 };
 
 enum ordering {
@@ -74,7 +75,8 @@ void request_free(struct request *request);
 void request_destroy(struct request *request); /* a spare one */
 
 void request_plan(struct request *request);
-/* The part of planning that finds the command and its keys in `db`. False if it has written an error. */
+/* The part of planning that finds the command and its keys in `db`. False if it has written an
+ * error. */
 MUST_CHECK bool request_resolve(struct request *request, int db);
 void request_run(struct request *request);
 /* Plans it again under the current catalog, and runs it. */
@@ -106,7 +108,8 @@ static inline struct worker *request_worker(const struct request *request)
 
 static inline struct slice request_arg(const struct request *request, size_t index)
 {
-    return index < request->job.request.args.count ? request->job.request.args.items[index] : SLICE("");
+    return index < request->job.request.args.count ? request->job.request.args.items[index]
+                                                   : SLICE("");
 }
 
 static inline size_t request_arg_count(const struct request *request)

@@ -18,21 +18,28 @@ static bool is_or_unset(struct slice wanted, const char *text)
     return !wanted.len || slice_equal(wanted, slice_of(text ? text : ""));
 }
 
-static bool matches(const struct filter *filter, const struct profile *profile, const struct request *request)
+static bool matches(const struct filter *filter, const struct profile *profile,
+                    const struct request *request)
 {
     bool listed = filter->id_count == 0;
-    bool subscribed = profile->subscriptions[0] || profile->subscriptions[1] || profile->subscriptions[2];
+    bool subscribed =
+        profile->subscriptions[0] || profile->subscriptions[1] || profile->subscriptions[2];
     for (size_t i = 0; i < filter->id_count; i++)
         listed |= slice_int_or(filter->ids[i], 0) == profile->id;
-    return listed && is_or_unset(filter->address, profile->address) && is_or_unset(filter->local_address, profile->local_address) &&
-           is_or_unset(filter->user, profile->user) && (!filter->type.len || slice_is(filter->type, subscribed ? "pubsub" : "normal")) &&
-           (!filter->least_age_s || (request->client->conn.loop->now_ms - profile->since_ms) / 1000 >= filter->least_age_s) &&
+    return listed && is_or_unset(filter->address, profile->address) &&
+           is_or_unset(filter->local_address, profile->local_address) &&
+           is_or_unset(filter->user, profile->user) &&
+           (!filter->type.len || slice_is(filter->type, subscribed ? "pubsub" : "normal")) &&
+           (!filter->least_age_s ||
+            (request->client->conn.loop->now_ms - profile->since_ms) / 1000 >=
+                filter->least_age_s) &&
            !(filter->skips_self && profile == &request->client->profile);
 }
 
 static bool is_client_type(struct slice type)
 {
-    static const char *const types[] = {"normal", "pubsub", "master", "primary", "slave", "replica"};
+    static const char *const types[] = {"normal",  "pubsub", "master",
+                                        "primary", "slave",  "replica"};
     for (size_t i = 0; i < COUNT_OF(types); i++)
         if (slice_is(type, types[i]))
             return true;
@@ -45,23 +52,29 @@ static bool parse_filter(struct request *request, struct filter *filter, bool ki
     struct buf *out = &request->job.reply;
     size_t count = request_arg_count(request);
     for (size_t i = 2; i < count && !out->len; i += 2) {
-        struct slice name = i + 1 < count ? request_arg(request, i) : SLICE(""), value = request_arg(request, i + 1);
+        struct slice name = i + 1 < count ? request_arg(request, i) : SLICE(""),
+                     value = request_arg(request, i + 1);
         if (slice_is(name, "id")) {
             filter->ids = &request->job.request.args.items[i + 1];
-            for (filter->id_count = 0; slice_int_or(request_arg(request, i + 1 + filter->id_count), 0) > 0;)
+            for (filter->id_count = 0;
+                 slice_int_or(request_arg(request, i + 1 + filter->id_count), 0) > 0;)
                 filter->id_count++;
             if (filter->id_count == 0)
-                resp_add_error(out, killing ? "ERR client-id should be greater than 0" : "ERR Invalid client ID");
+                resp_add_error(out, killing ? "ERR client-id should be greater than 0"
+                                            : "ERR Invalid client ID");
             i += filter->id_count - 1;
         } else if (slice_is(name, "type")) {
             filter->type = value;
             if (!is_client_type(value))
                 resp_add_error(out, "ERR Unknown client type '%s'", quote(value).text);
         } else if (slice_is(name, "addr") || slice_is(name, "laddr") || slice_is(name, "user")) {
-            *(slice_is(name, "addr") ? &filter->address : slice_is(name, "user") ? &filter->user : &filter->local_address) = value.len ? value : SLICE(" ");
+            *(slice_is(name, "addr")   ? &filter->address
+              : slice_is(name, "user") ? &filter->user
+                                       : &filter->local_address) = value.len ? value : SLICE(" ");
         } else if (slice_is(name, "skipme") && (slice_is(value, "yes") || slice_is(value, "no"))) {
             filter->skips_self = slice_is(value, "yes");
-        } else if (!slice_is(name, "maxage") || (filter->least_age_s = slice_int_or(value, 0)) <= 0) {
+        } else if (!slice_is(name, "maxage") ||
+                   (filter->least_age_s = slice_int_or(value, 0)) <= 0) {
             resp_add_error(out, SYNTAX_ERROR);
         }
     }
@@ -85,7 +98,8 @@ static void describe(struct request *request, const struct filter *filter)
 void roster_info(struct request *request)
 {
     request->job.out.len = 0;
-    profile_describe(&request->client->profile, request->client->conn.loop->now_ms, &request->job.out);
+    profile_describe(&request->client->profile, request->client->conn.loop->now_ms,
+                     &request->job.out);
     resp_add_verbatim(&request->job.reply, buf_slice(&request->job.out), request->job.lane->resp3);
     request_finish(request);
 }
@@ -146,7 +160,9 @@ void roster_unblock(struct request *request)
         blocked |= profile->id == id && profile->blocked;
     pthread_mutex_unlock(&server->lock);
     if (blocked)
-        request_fail(request, "ERR keyfold: CLIENT UNBLOCK of a blocked client is not supported; use CLIENT KILL");
+        request_fail(
+            request,
+            "ERR keyfold: CLIENT UNBLOCK of a blocked client is not supported; use CLIENT KILL");
     else
         request_reply(request, SLICE(":0\r\n"));
 }

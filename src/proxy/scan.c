@@ -2,7 +2,13 @@
 
 #include "resp/write.h"
 
-enum { FINGERPRINT_BITS = 7, STAGE_BITS = 10, TAG_BIT = 52, MOST_ROUNDS = 8, GREATEST_EFFORT = 100 * 1000 };
+enum {
+    FINGERPRINT_BITS = 7,
+    STAGE_BITS = 10,
+    TAG_BIT = 52,
+    MOST_ROUNDS = 8,
+    GREATEST_EFFORT = 100 * 1000
+};
 #define BELOW_TAG ((UINT64_C(1) << TAG_BIT) - 1)
 
 static void scan_free(void *state)
@@ -19,7 +25,8 @@ static void add_rules(struct scan *scan, bool moving_out)
     const struct job *job = &scan->request->job;
     VEC_FOREACH (rule, job->catalog->rules) {
         bool draining = rule->state == RULE_DRAINING;
-        if (rule_applies(rule, job->lane->db) && (moving_out ? draining || rule->leaving.count : !draining))
+        if (rule_applies(rule, job->lane->db) &&
+            (moving_out ? draining || rule->leaving.count : !draining))
             VEC_PUSH(scan->stages, (struct stage){.rule = rule});
     }
 }
@@ -38,14 +45,18 @@ struct scan *scan_new(struct request *request)
     /* Proxies may know a lone server by different names. */
     if (!request_worker(request)->backend->cluster && !request_worker(request)->backend->sentinel)
         nodes = 0;
-    scan->fingerprint = (unsigned)((nodes + (uint64_t)request->job.catalog->epoch) % (1 << FINGERPRINT_BITS));
+    scan->fingerprint =
+        (unsigned)((nodes + (uint64_t)request->job.catalog->epoch) % (1 << FINGERPRINT_BITS));
     return scan;
 }
 
 uint64_t scan_cursor(const struct scan *scan)
 {
-    uint64_t bits = (scan->position << STAGE_BITS | scan->stage) << FINGERPRINT_BITS | scan->fingerprint;
-    return scan->stage == scan->stages.count ? 0 : (bits & ~BELOW_TAG) << 1 | (BELOW_TAG + 1) | (bits & BELOW_TAG);
+    uint64_t bits =
+        (scan->position << STAGE_BITS | scan->stage) << FINGERPRINT_BITS | scan->fingerprint;
+    return scan->stage == scan->stages.count
+               ? 0
+               : (bits & ~BELOW_TAG) << 1 | (BELOW_TAG + 1) | (bits & BELOW_TAG);
 }
 
 static void step(struct scan *scan);
@@ -93,16 +104,19 @@ static void on_listed(struct listing *listing, struct slice error)
 static void scan_node(struct scan *scan, struct node *node)
 {
     struct batch *batch = request_batch(scan->request, scan->request->job.own_lane);
-    int64_t count = (int64_t)MAX_OF(MIN_OF(scan->effort << MIN_OF(scan->rounds, MOST_ROUNDS), 1000), scan->effort);
-    resp_add_command(&batch_add_node(batch, node, CALL_REPEATABLE)->request,
-                     scan->type.len ? "SCAN %i COUNT %i MATCH %b TYPE %b" : "SCAN %i COUNT %i MATCH %b",
-                     (int64_t)scan->position, count, scan->match ? scan->glob : SLICE("*"), scan->type);
+    int64_t count = (int64_t)MAX_OF(MIN_OF(scan->effort << MIN_OF(scan->rounds, MOST_ROUNDS), 1000),
+                                    scan->effort);
+    resp_add_command(
+        &batch_add_node(batch, node, CALL_REPEATABLE)->request,
+        scan->type.len ? "SCAN %i COUNT %i MATCH %b TYPE %b" : "SCAN %i COUNT %i MATCH %b",
+        (int64_t)scan->position, count, scan->match ? scan->glob : SLICE("*"), scan->type);
     batch_start(batch, on_native);
 }
 
 static void step(struct scan *scan)
 {
-    while (scan->stage < scan->stages.count && scan->match && scan->stages.items[scan->stage].rule &&
+    while (scan->stage < scan->stages.count && scan->match &&
+           scan->stages.items[scan->stage].rule &&
            !rule_overlaps(scan->stages.items[scan->stage].rule, scan->match)) {
         scan->stage++;
         scan->position = 0;
@@ -118,8 +132,10 @@ static void step(struct scan *scan)
         scan_node(scan, stage->node);
         return;
     }
-    scan->listing = (struct listing){stage->rule, scan->request->job.own_lane, scan->match, scan->type,
-                                     scan->effort, scan->position, &scan->keys, on_listed};
+    scan->listing = (struct listing){stage->rule,  scan->request->job.own_lane,
+                                     scan->match,  scan->type,
+                                     scan->effort, scan->position,
+                                     &scan->keys,  on_listed};
     features[stage->rule->kind]->list(request_worker(scan->request)->backend, &scan->listing);
 }
 
@@ -127,7 +143,8 @@ void scan_start(struct scan *scan, uint64_t cursor)
 {
     uint64_t bits = (cursor >> 1 & ~BELOW_TAG) | (cursor & BELOW_TAG);
     size_t stage = (bits >> FINGERPRINT_BITS) % (1 << STAGE_BITS);
-    if (scan_owns_cursor(cursor) && bits % (1 << FINGERPRINT_BITS) == scan->fingerprint && stage < scan->stages.count) {
+    if (scan_owns_cursor(cursor) && bits % (1 << FINGERPRINT_BITS) == scan->fingerprint &&
+        stage < scan->stages.count) {
         scan->stage = stage;
         scan->position = bits >> (FINGERPRINT_BITS + STAGE_BITS);
     }

@@ -3,9 +3,9 @@
  *
  *     rules whose keys are moving out,  each primary's native keys,  the other rules
  *
- * A cursor is position:.. stage:10 fingerprint:7, with bit 52 set in the middle of it to tell it from
- * one of Redis's. The fingerprint changes with the stages, and the scan then starts over. Cursors stay
- * below 2^53, as JavaScript needs, in all but enormous tables. */
+ * A cursor is position:.. stage:10 fingerprint:7, with bit 52 set in the middle of it to tell it
+ * from one of Redis's. The fingerprint changes with the stages, and the scan then starts over.
+ * Cursors stay below 2^53, as JavaScript needs, in all but enormous tables. */
 #pragma once
 
 #include "proxy/request.h"
@@ -22,7 +22,8 @@ struct scan {
     VEC(struct stage {
         struct node *node;
         const struct rule *rule;
-    }) stages;
+    })
+    stages;
     size_t stage;
     uint64_t position;
     unsigned fingerprint, rounds;

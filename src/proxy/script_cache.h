@@ -1,5 +1,6 @@
-/* The scripts that clients have sent, by SHA-1, so that EVALSHA can be given its guard. It is shared
- * by all threads, and forgets the least recently used when full; a client then gets NOSCRIPT. */
+/* The scripts that clients have sent, by SHA-1, so that EVALSHA can be given its guard. It is
+ * shared by all threads, and forgets the least recently used when full; a client then gets
+ * NOSCRIPT. */
 #pragma once
 
 #include <stdatomic.h>

@@ -32,7 +32,8 @@ static bool brings_body(const struct request *request)
 static bool takes_policy(const struct request *request)
 {
     int64_t keys = slice_int_or(request_arg(request, 2), -1);
-    return scripting_is_guarded(request) && keys >= 0 && (size_t)keys <= request_arg_count(request) - 3;
+    return scripting_is_guarded(request) && keys >= 0 &&
+           (size_t)keys <= request_arg_count(request) - 3;
 }
 
 /* Stored bodies */
@@ -42,10 +43,11 @@ static void add_stored_lookups(struct request *request, struct batch *batch, str
     char lower[SHA1_HEX + 1] = {0};
     for (size_t i = 0; i < MIN_OF(sha.len, SHA1_HEX + 1); i++)
         lower[i] = (char)(sha.ptr[i] | 0x20);
-    int slot = store_copy_near(request->job.catalog, backend_owner(batch->backend, request_slot(request)));
+    int slot =
+        store_copy_near(request->job.catalog, backend_owner(batch->backend, request_slot(request)));
     struct own_key key = scripts_key(slot);
-    resp_add_command(&batch_add(batch, slot, CALL_REPEATABLE)->request, "HGET %b %b", OWN_KEY_SLICE(key),
-                     (struct slice){lower, MIN_OF(sha.len, sizeof(lower))});
+    resp_add_command(&batch_add(batch, slot, CALL_REPEATABLE)->request, "HGET %b %b",
+                     OWN_KEY_SLICE(key), (struct slice){lower, MIN_OF(sha.len, sizeof(lower))});
 }
 
 static void on_stored(struct batch *batch)
@@ -64,7 +66,8 @@ static void on_stored(struct batch *batch)
 void scripting_prepare(struct request *request, void (*then)(struct request *request))
 {
     struct slice text = request_arg(request, 1);
-    keep(request, brings_body(request) ? script_cache_add(cache_of(request), text) : script_cache_find(cache_of(request), text));
+    keep(request, brings_body(request) ? script_cache_add(cache_of(request), text)
+                                       : script_cache_find(cache_of(request), text));
     if (request->state || !takes_policy(request)) {
         then(request);
         return;
@@ -88,17 +91,21 @@ void scripting_write(struct request *request, bool with_body, struct buf *out)
     resp_add_array(out, count + 1);
     if (script) {
         bool read_only = slice_contains(slice_of(request->job.command->name), SLICE("_ro"));
-        resp_add_text(out, with_body ? (read_only ? "EVAL_RO" : "EVAL") : (read_only ? "EVALSHA_RO" : "EVALSHA"));
-        resp_add_bulk(out, with_body ? buf_slice(&script->guarded.body) : slice_of(script->guarded.sha));
+        resp_add_text(out, with_body ? (read_only ? "EVAL_RO" : "EVAL")
+                                     : (read_only ? "EVALSHA_RO" : "EVALSHA"));
+        resp_add_bulk(out,
+                      with_body ? buf_slice(&script->guarded.body) : slice_of(script->guarded.sha));
     } else {
         resp_add_bulk(out, request_arg(request, 0));
-        resp_add_header(out, '$', (int64_t)(request_arg(request, 1).len + strlen(GUARD_TWIN_SUFFIX)));
+        resp_add_header(out, '$',
+                        (int64_t)(request_arg(request, 1).len + strlen(GUARD_TWIN_SUFFIX)));
         buf_add(out, request_arg(request, 1));
         buf_add(out, SLICE(GUARD_TWIN_SUFFIX "\r\n"));
     }
     for (size_t i = 2; i < count; i++)
         resp_add_bulk(out, request_arg(request, i));
-    resp_add_bulk(out, policy_for(&request_worker(request)->policy, request->job.catalog, request->job.lane->db));
+    resp_add_bulk(out, policy_for(&request_worker(request)->policy, request->job.catalog,
+                                  request->job.lane->db));
 }
 
 void scripting_take_reply(struct request *request, struct slice reply)
@@ -120,7 +127,8 @@ void scripting_take_reply(struct request *request, struct slice reply)
 void scripting_conclude(struct request *request, enum call_outcome outcome, struct slice reply)
 {
     struct backend *backend = request_worker(request)->backend;
-    request->client->written_nodes |= UINT64_C(1) << backend_owner(backend, request_slot(request))->index % 64;
+    request->client->written_nodes |= UINT64_C(1)
+                                      << backend_owner(backend, request_slot(request))->index % 64;
     if (outcome == CALL_FAILED && request->hold)
         hold_forfeit(request->hold);
     if (outcome == CALL_REPLIED && resp_is_error(reply)) {
@@ -144,13 +152,16 @@ static void send_script(struct request *request)
     } else if (!takes_policy(request)) {
         /* A node of a Cluster may well lack a script that the client has loaded. */
         bool reloads = script && !brings_body(request) && request_worker(request)->backend->cluster;
-        request_send(request, buf_slice(&request->job.request.raw), reloads ? &script->plain : NULL, on_evaluated);
+        request_send(request, buf_slice(&request->job.request.raw), reloads ? &script->plain : NULL,
+                     on_evaluated);
     } else {
         /* A restricted user's command stays the one that they are allowed. */
-        bool with_body = request->job.lane->own ? !atomic_exchange(&script->loaded, true) : brings_body(request);
+        bool with_body =
+            request->job.lane->own ? !atomic_exchange(&script->loaded, true) : brings_body(request);
         request->job.out.len = 0;
         scripting_write(request, with_body, &request->job.out);
-        request_send(request, buf_slice(&request->job.out), with_body ? NULL : &script->guarded, on_evaluated);
+        request_send(request, buf_slice(&request->job.out), with_body ? NULL : &script->guarded,
+                     on_evaluated);
     }
 }
 
@@ -197,11 +208,12 @@ static void on_loaded(struct batch *batch)
     struct client_script *script = request->state;
     if (script && scripting_is_guarded(request)) {
         script->loaded = true;
-        batch_add_primaries(batch, CALL_REPEATABLE, "SCRIPT LOAD %b", buf_slice(&script->guarded.body));
+        batch_add_primaries(batch, CALL_REPEATABLE, "SCRIPT LOAD %b",
+                            buf_slice(&script->guarded.body));
         VEC_FOREACH (slot, request->job.catalog->copies) {
             struct own_key key = scripts_key(*slot);
-            resp_add_command(&batch_add(batch, *slot, CALL_REPEATABLE)->request, "HSETNX %b %s %b", OWN_KEY_SLICE(key),
-                             script->plain.sha, request_arg(request, 2));
+            resp_add_command(&batch_add(batch, *slot, CALL_REPEATABLE)->request, "HSETNX %b %s %b",
+                             OWN_KEY_SLICE(key), script->plain.sha, request_arg(request, 2));
         }
     }
     batch_start(batch, on_shared);
@@ -209,7 +221,8 @@ static void on_loaded(struct batch *batch)
 
 void scripting_load(struct request *request)
 {
-    batch_start(admin_to_primaries(request, CALL_REPEATABLE | (request->bulky ? CALL_PRIVATE : 0)), on_loaded);
+    batch_start(admin_to_primaries(request, CALL_REPEATABLE | (request->bulky ? CALL_PRIVATE : 0)),
+                on_loaded);
 }
 
 static bool is_cached(const struct request *request, struct slice sha)
@@ -220,8 +233,8 @@ static bool is_cached(const struct request *request, struct slice sha)
     return script;
 }
 
-/* A script exists if EVALSHA would run it. With rules, the batch holds a body or nil for each; without,
- * each primary's answers. */
+/* A script exists if EVALSHA would run it. With rules, the batch holds a body or nil for each;
+ * without, each primary's answers. */
 static void on_existence(struct batch *batch)
 {
     struct request *request = batch->owner;
@@ -237,11 +250,13 @@ static void on_existence(struct batch *batch)
     }
     resp_add_array(&request->job.reply, count);
     for (size_t i = 0; i < count; i++) {
-        bool exists = !scripting_is_guarded(request) || resp_peek(batch_reply(batch, i)).type == RESP_STRING;
+        bool exists =
+            !scripting_is_guarded(request) || resp_peek(batch_reply(batch, i)).type == RESP_STRING;
         for (size_t n = 0; !scripting_is_guarded(request) && n < batch->count; n++)
             exists &= resp_next(&answers[n]).number == 1;
         bool reloads = scripting_is_guarded(request) || batch->backend->cluster;
-        resp_add_int(&request->job.reply, exists || (reloads && is_cached(request, request_arg(request, 2 + i))));
+        resp_add_int(&request->job.reply,
+                     exists || (reloads && is_cached(request, request_arg(request, 2 + i))));
     }
     free(answers);
     request_finish(request);
@@ -267,7 +282,8 @@ static void on_flushed(struct batch *batch)
         script_cache_clear(cache_of(request));
         VEC_FOREACH (slot, request->job.catalog->copies) {
             struct own_key key = scripts_key(*slot);
-            resp_add_command(&batch_add(batch, *slot, CALL_REPEATABLE)->request, "UNLINK %b", OWN_KEY_SLICE(key));
+            resp_add_command(&batch_add(batch, *slot, CALL_REPEATABLE)->request, "UNLINK %b",
+                             OWN_KEY_SLICE(key));
         }
     }
     batch_start(batch, on_shared);

@@ -1,6 +1,7 @@
-/* Clients' scripts. With no rules they pass through. With rules, the declared keys are pinned, and a
- * guarded copy of the script runs in its place (guard.h). That takes the body, which EVALSHA does not
- * bring: the proxy remembers those it has seen, and keeps loaded ones in Redis for other proxies. */
+/* Clients' scripts. With no rules they pass through. With rules, the declared keys are pinned, and
+ * a guarded copy of the script runs in its place (guard.h). That takes the body, which EVALSHA does
+ * not bring: the proxy remembers those it has seen, and keeps loaded ones in Redis for other
+ * proxies. */
 #pragma once
 
 #include "proxy/request.h"

@@ -57,17 +57,25 @@ static bool tune(struct process *process, const struct settings *settings, struc
 {
     struct server *server = &process->server;
     struct tuning next = {
-        settings->timeout_ms, settings->repack_idle_ms, settings->max_clients, settings->max_bulk,
-        settings->max_request, settings->max_output,
-        .must_authenticate = !process->loopback && !settings->allow_unauthenticated && !settings->tls_client_ca,
+        settings->timeout_ms,
+        settings->repack_idle_ms,
+        settings->max_clients,
+        settings->max_bulk,
+        settings->max_request,
+        settings->max_output,
+        .must_authenticate =
+            !process->loopback && !settings->allow_unauthenticated && !settings->tls_client_ca,
     };
     if (!settings->tls_cert && (settings->tls_key || settings->tls_client_ca))
         return FAIL(err, "tls_key and tls_client_ca need tls_cert");
     if (!settings->tls_cert != !process->settings.tls_cert)
         return FAIL(err, "turning TLS on or off takes a restart");
     if (settings->tls_cert)
-        next.client_tls = tls_server_new((struct tls_files){settings->tls_cert, settings->tls_key, settings->tls_client_ca}, err);
-    bool sound = (next.client_tls || !settings->tls_cert) && uplink_load_tls(&server->uplink, settings, &next.redis_tls, err);
+        next.client_tls = tls_server_new(
+            (struct tls_files){settings->tls_cert, settings->tls_key, settings->tls_client_ca},
+            err);
+    bool sound = (next.client_tls || !settings->tls_cert) &&
+                 uplink_load_tls(&server->uplink, settings, &next.redis_tls, err);
     if (sound) {
         pthread_mutex_lock(&server->lock);
         struct tuning old = server->tuning;
@@ -94,8 +102,10 @@ static void reload(struct process *process)
     if (settings_load(&settings, process->source, &err) && tune(process, &settings, &err)) {
         tell_all(process, MESSAGE_RETUNE);
         for (size_t i = 0; i < settings_count; i++)
-            if (settings_table[i].needs_restart && settings_differ(&settings, &process->settings, &settings_table[i]))
-                log_warn("a change to %s takes effect only after a restart", settings_table[i].name);
+            if (settings_table[i].needs_restart &&
+                settings_differ(&settings, &process->settings, &settings_table[i]))
+                log_warn("a change to %s takes effect only after a restart",
+                         settings_table[i].name);
         log_info("reloaded the settings");
     } else {
         log_warn("keeping the old settings: %s", err.text);
@@ -118,7 +128,8 @@ static void on_acceptable(evutil_socket_t listener, UNUSED short what, void *con
     for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
         int fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
         if (fd >= 0) {
-            mailbox_send(&process->workers.items[process->turn++ % process->workers.count]->mailbox, fd);
+            mailbox_send(&process->workers.items[process->turn++ % process->workers.count]->mailbox,
+                         fd);
         } else if (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM) {
             log_warn("cannot accept a client: %s", strerror(errno));
             event_del(&process->accepting);
@@ -140,14 +151,20 @@ static bool examine_redis(struct process *process, struct error *err)
     struct server *server = &process->server;
     struct station station;
     bool open = false;
-    bool sound = station_open(&station, &server->uplink, "start", NULL, err) &&
-                 commands_load(&server->commands, station.backend, err) &&
-                 (station.watch.current->generation[0] || prefix_check_unused(station.backend, PREFIX_SAMPLE, err)) &&
-                 (!server->tuning.must_authenticate || access_find_if_open(station.backend, &open, err));
+    bool sound =
+        station_open(&station, &server->uplink, "start", NULL, err) &&
+        commands_load(&server->commands, station.backend, err) &&
+        (station.watch.current->generation[0] ||
+         prefix_check_unused(station.backend, PREFIX_SAMPLE, err)) &&
+        (!server->tuning.must_authenticate || access_find_if_open(station.backend, &open, err));
     station_close(&station);
-    return sound && (!open || FAIL(err, "refusing to listen on %s with no authentication: Redis needs no password, so anyone who "
-                                   "can reach that address could use it. Give Redis a password, set tls_client_ca, or pass "
-                                   "--allow-unauthenticated", process->settings.listen));
+    return sound && (!open || FAIL(err,
+                                   "refusing to listen on %s with no authentication: Redis needs "
+                                   "no password, so anyone who "
+                                   "can reach that address could use it. Give Redis a password, "
+                                   "set tls_client_ca, or pass "
+                                   "--allow-unauthenticated",
+                                   process->settings.listen));
 }
 
 static bool start(struct process *process, struct error *err)
@@ -155,9 +172,11 @@ static bool start(struct process *process, struct error *err)
     struct server *server = &process->server;
     const struct settings *settings = &process->settings;
     struct address address;
-    if (!settings_load(&process->settings, process->source, err) || !uplink_init(&server->uplink, settings, err) ||
+    if (!settings_load(&process->settings, process->source, err) ||
+        !uplink_init(&server->uplink, settings, err) ||
         !address_parse(slice_of(settings->listen), -1, &address, err) ||
-        (settings->announce && !address_parse(slice_of(settings->announce), -1, &server->announce, err)))
+        (settings->announce &&
+         !address_parse(slice_of(settings->announce), -1, &server->announce, err)))
         return false;
     process->listener = address_listen(&address, &process->loopback, err);
     if (process->listener < 0 || !tune(process, settings, err) || !examine_redis(process, err))
@@ -184,7 +203,8 @@ static void serve(struct process *process)
         evsignal_assign(&signals[i], process->loop->base, numbers[i], on_signal, process);
         event_add(&signals[i], NULL);
     }
-    event_assign(&process->accepting, process->loop->base, process->listener, EV_READ | EV_PERSIST, on_acceptable, process);
+    event_assign(&process->accepting, process->loop->base, process->listener, EV_READ | EV_PERSIST,
+                 on_acceptable, process);
     event_add(&process->accepting, NULL);
     timer_init(&process->accept_pause, process->loop, resume_accepting);
     struct address address = address_of_socket(process->listener);
@@ -234,7 +254,10 @@ bool server_run(const struct settings_source *source, struct error *err)
     if (getrlimit(RLIMIT_NOFILE, &files) == 0)
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
     signal(SIGHUP, SIG_IGN);
-    struct process process = {.server.lock = PTHREAD_MUTEX_INITIALIZER, .source = source, .loop = loop_new(), .listener = -1};
+    struct process process = {.server.lock = PTHREAD_MUTEX_INITIALIZER,
+                              .source = source,
+                              .loop = loop_new(),
+                              .listener = -1};
     log_enable();
     bool started = start(&process, err);
     if (started)

@@ -62,7 +62,8 @@ static void log_in(struct client *client, struct slice user, struct slice passwo
 static void finish_auth(struct request *request)
 {
     size_t count = request_arg_count(request);
-    log_in(request->client, count == 3 ? request_arg(request, 1) : SLICE("default"), request_arg(request, count - 1));
+    log_in(request->client, count == 3 ? request_arg(request, 1) : SLICE("default"),
+           request_arg(request, count - 1));
     session_ok(request);
 }
 
@@ -71,7 +72,8 @@ void session_auth(struct request *request)
     if (request_arg_count(request) > 3)
         request_fail(request, SYNTAX_ERROR);
     else
-        access_authenticate(request, request->job.request.args.items + 1, request_arg_count(request) - 1, finish_auth);
+        access_authenticate(request, request->job.request.args.items + 1,
+                            request_arg_count(request) - 1, finish_auth);
 }
 
 static bool is_valid_name(struct slice name)
@@ -144,11 +146,14 @@ static void finish_hello(struct request *request)
     struct client *client = request->client;
     struct greeting greeting = parse_greeting(request);
     if (greeting.credentials)
-        log_in(client, request_arg(request, greeting.credentials), request_arg(request, greeting.credentials + 1));
+        log_in(client, request_arg(request, greeting.credentials),
+               request_arg(request, greeting.credentials + 1));
     if (greeting.name)
-        profile_set_text(client->worker->server, &client->profile.name, request_arg(request, greeting.name));
+        profile_set_text(client->worker->server, &client->profile.name,
+                         request_arg(request, greeting.name));
     if (request_arg_count(request) > 1)
-        client_set_session(client, buf_slice(&client->lane->user), buf_slice(&client->lane->password), client->lane->db,
+        client_set_session(client, buf_slice(&client->lane->user),
+                           buf_slice(&client->lane->password), client->lane->db,
                            slice_is(request_arg(request, 1), "3"));
     add_hello(&request->job.reply, client);
     request_finish(request);
@@ -163,14 +168,18 @@ void session_hello(struct request *request)
     else if (version != 2 && version != 3)
         request_fail(request, "NOPROTO unsupported protocol version");
     else if (greeting.unknown)
-        request_fail(request, "ERR Syntax error in HELLO option '%s'", quote(request_arg(request, greeting.unknown)).text);
+        request_fail(request, "ERR Syntax error in HELLO option '%s'",
+                     quote(request_arg(request, greeting.unknown)).text);
     else if (greeting.name && !is_valid_name(request_arg(request, greeting.name)))
         request_fail(request, BAD_NAME);
     else if (greeting.credentials)
-        access_authenticate(request, request->job.request.args.items + greeting.credentials, 2, finish_hello);
+        access_authenticate(request, request->job.request.args.items + greeting.credentials, 2,
+                            finish_hello);
     else if (request->client->standing != STANDING_ADMITTED)
-        request_fail(request, "NOAUTH HELLO must be called with the client already authenticated, otherwise the HELLO AUTH "
-                              "<user> <pass> option can be used to authenticate the client and select the RESP protocol version at the same time");
+        request_fail(request, "NOAUTH HELLO must be called with the client already authenticated, "
+                              "otherwise the HELLO AUTH "
+                              "<user> <pass> option can be used to authenticate the client and "
+                              "select the RESP protocol version at the same time");
     else
         finish_hello(request);
 }
@@ -179,7 +188,8 @@ void session_hello(struct request *request)
 
 void session_set_db(struct client *client, int db)
 {
-    client_set_session(client, buf_slice(&client->lane->user), buf_slice(&client->lane->password), db, client->lane->resp3);
+    client_set_session(client, buf_slice(&client->lane->user), buf_slice(&client->lane->password),
+                       db, client->lane->resp3);
 }
 
 static void on_selected(struct batch *batch)
@@ -199,7 +209,8 @@ void session_select(struct request *request)
         return;
     }
     struct batch *batch = request_batch(request, request_worker(request)->backend->scratch);
-    buf_add(&batch_add(batch, SLOT_ANY, CALL_REPEATABLE)->request, buf_slice(&request->job.request.raw));
+    buf_add(&batch_add(batch, SLOT_ANY, CALL_REPEATABLE)->request,
+            buf_slice(&request->job.request.raw));
     batch_start(batch, on_selected);
 }
 
@@ -217,7 +228,8 @@ void session_set_name(struct request *request)
         request_fail(request, BAD_NAME);
         return;
     }
-    profile_set_text(request_worker(request)->server, &request->client->profile.name, request_arg(request, 2));
+    profile_set_text(request_worker(request)->server, &request->client->profile.name,
+                     request_arg(request, 2));
     session_ok(request);
 }
 
@@ -234,11 +246,14 @@ void session_set_info(struct request *request)
 {
     struct profile *profile = &request->client->profile;
     struct slice name = request_arg(request, 2);
-    char **text = slice_is(name, "lib-name") ? &profile->library : slice_is(name, "lib-ver") ? &profile->library_version : NULL;
+    char **text = slice_is(name, "lib-name")  ? &profile->library
+                  : slice_is(name, "lib-ver") ? &profile->library_version
+                                              : NULL;
     if (!text) {
         request_fail(request, "ERR Unrecognized option '%s'", quote(name).text);
     } else if (!is_valid_name(request_arg(request, 3))) {
-        request_fail(request, "ERR %s cannot contain spaces, newlines or special characters.", quote(name).text);
+        request_fail(request, "ERR %s cannot contain spaces, newlines or special characters.",
+                     quote(name).text);
     } else {
         profile_set_text(request_worker(request)->server, text, request_arg(request, 3));
         session_ok(request);
@@ -267,8 +282,10 @@ void session_switch(struct request *request)
     if (!slice_is(state, "on") && !slice_is(state, "off"))
         request_fail(request, SYNTAX_ERROR);
     else if (slice_is(state, "on") && !request_is(request, "client|no-evict"))
-        request_fail(request, "ERR keyfold: %s ON is not supported: clients share the proxy's connections to Redis",
-                     verbs_title(request->job.command).text);
+        request_fail(
+            request,
+            "ERR keyfold: %s ON is not supported: clients share the proxy's connections to Redis",
+            verbs_title(request->job.command).text);
     else
         session_ok(request);
 }

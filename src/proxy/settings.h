@@ -15,7 +15,15 @@ struct settings {
     bool allow_unauthenticated;
 };
 
-enum setting_type { SETTING_TEXT, SETTING_URL, SETTING_ADDRESS, SETTING_COUNT, SETTING_SIZE, SETTING_DURATION, SETTING_SWITCH };
+enum setting_type {
+    SETTING_TEXT,
+    SETTING_URL,
+    SETTING_ADDRESS,
+    SETTING_COUNT,
+    SETTING_SIZE,
+    SETTING_DURATION,
+    SETTING_SWITCH
+};
 
 struct setting {
     const char *name;
@@ -40,8 +48,11 @@ struct settings_source {
 /* By name, in any case, with dashes or underscores. NULL if there is none. */
 const struct setting *settings_find(struct slice name);
 /* No error repeats a text's value, which may be a password. */
-MUST_CHECK bool settings_set(struct settings *settings, const struct setting *setting, struct slice value, struct error *err);
+MUST_CHECK bool settings_set(struct settings *settings, const struct setting *setting,
+                             struct slice value, struct error *err);
 /* `settings` needs settings_deinit() either way. */
-MUST_CHECK bool settings_load(struct settings *settings, const struct settings_source *source, struct error *err);
+MUST_CHECK bool settings_load(struct settings *settings, const struct settings_source *source,
+                              struct error *err);
 void settings_deinit(struct settings *settings);
-bool settings_differ(const struct settings *a, const struct settings *b, const struct setting *setting);
+bool settings_differ(const struct settings *a, const struct settings *b,
+                     const struct setting *setting);

@@ -9,7 +9,7 @@ struct split {
     struct share {
         int slot;
         size_t key;
-    } *shares; /* the keys, sorted by slot */
+    } * shares; /* the keys, sorted by slot */
 };
 
 static void split_free(void *state)
@@ -76,7 +76,8 @@ void split_run(struct request *request)
 {
     size_t count = request->job.keys.count, width = request_is(request, "mset") ? 2 : 1;
     if (request_arg_count(request) != 1 + count * width) {
-        request_fail(request, "ERR wrong number of arguments for '%s' command", request->job.command->name);
+        request_fail(request, "ERR wrong number of arguments for '%s' command",
+                     request->job.command->name);
         return;
     }
     struct split *split = request_new_state(request, sizeof(*split), split_free);
@@ -93,7 +94,8 @@ void split_run(struct request *request)
         resp_add_array(raw, 1 + (end - start) * width);
         resp_add_bulk(raw, request_arg(request, 0));
         for (size_t i = start * width; i < end * width; i++)
-            resp_add_bulk(raw, request_arg(request, 1 + split->shares[i / width].key * width + i % width));
+            resp_add_bulk(
+                raw, request_arg(request, 1 + split->shares[i / width].key * width + i % width));
         VEC_PUSH(split->parts, request_new_child(request, buf_slice(raw)));
     }
     request->on_child = on_part;

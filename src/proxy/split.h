@@ -1,5 +1,5 @@
-/* MGET, MSET, DEL, UNLINK, EXISTS and TOUCH across the slots of a Cluster: one request for each slot,
- * each atomic by itself. */
+/* MGET, MSET, DEL, UNLINK, EXISTS and TOUCH across the slots of a Cluster: one request for each
+ * slot, each atomic by itself. */
 #pragma once
 
 #include "proxy/request.h"

@@ -4,12 +4,15 @@
 
 enum { OLDEST_MAJOR = 7 };
 
-bool uplink_load_tls(const struct uplink *uplink, const struct settings *settings, SSL_CTX **tls, struct error *err)
+bool uplink_load_tls(const struct uplink *uplink, const struct settings *settings, SSL_CTX **tls,
+                     struct error *err)
 {
     struct tls_files files = {settings->redis_cert, settings->redis_key, settings->redis_ca};
     *tls = uplink->target.tls ? tls_client_new(files, err) : NULL;
     if (!uplink->target.tls && (files.cert || files.key || files.ca))
-        return FAIL(err, "redis_ca, redis_cert and redis_key need a rediss:// URL; this one would not use TLS");
+        return FAIL(
+            err,
+            "redis_ca, redis_cert and redis_key need a rediss:// URL; this one would not use TLS");
     return *tls || !uplink->target.tls;
 }
 
@@ -17,10 +20,12 @@ bool uplink_init(struct uplink *uplink, const struct settings *settings, struct 
 {
     *uplink = (struct uplink){
         .sentinel_user = settings->sentinel_user ? mem_text(settings->sentinel_user) : NULL,
-        .sentinel_password = settings->sentinel_password ? mem_text(settings->sentinel_password) : NULL,
+        .sentinel_password =
+            settings->sentinel_password ? mem_text(settings->sentinel_password) : NULL,
         .timeout_ms = settings->timeout_ms,
     };
-    return target_parse(slice_of(settings->redis), &uplink->target, err) && uplink_load_tls(uplink, settings, &uplink->tls, err);
+    return target_parse(slice_of(settings->redis), &uplink->target, err) &&
+           uplink_load_tls(uplink, settings, &uplink->tls, err);
 }
 
 void uplink_deinit(struct uplink *uplink)
@@ -36,14 +41,21 @@ bool station_open(struct station *station, const struct uplink *uplink, const ch
 {
     char *name = census_name(role, announced);
     *station = (struct station){.loop = loop_new()};
-    station->backend = backend_connect(station->loop, (struct backend_options){&uplink->target, uplink->tls, uplink->sentinel_user,
-                                                                             uplink->sentinel_password, uplink->timeout_ms, name}, err);
+    station->backend = backend_connect(
+        station->loop,
+        (struct backend_options){&uplink->target, uplink->tls, uplink->sentinel_user,
+                                 uplink->sentinel_password, uplink->timeout_ms, name},
+        err);
     free(name);
     if (!station->backend)
         return false;
     if (!backend_has_version(station->backend, OLDEST_MAJOR))
-        return FAIL(err, "the server is version %s; keyfold needs Redis 7.0 or later, or Valkey. Upgrade it first",
-                    quote(resp_peek(resp_map_get(buf_slice(&station->backend->hello), "version")).text).text);
+        return FAIL(
+            err,
+            "the server is version %s; keyfold needs Redis 7.0 or later, or Valkey. Upgrade it "
+            "first",
+            quote(resp_peek(resp_map_get(buf_slice(&station->backend->hello), "version")).text)
+                .text);
     station->watching = true;
     return watch_init(&station->watch, station->backend, err);
 }

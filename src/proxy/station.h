@@ -14,10 +14,12 @@ struct uplink {
 };
 
 /* Needs uplink_deinit() either way. */
-MUST_CHECK bool uplink_init(struct uplink *uplink, const struct settings *settings, struct error *err);
+MUST_CHECK bool uplink_init(struct uplink *uplink, const struct settings *settings,
+                            struct error *err);
 void uplink_deinit(struct uplink *uplink);
 /* Sets `tls` to a new context for Redis, or to NULL if the URL wants none. */
-MUST_CHECK bool uplink_load_tls(const struct uplink *uplink, const struct settings *settings, SSL_CTX **tls, struct error *err);
+MUST_CHECK bool uplink_load_tls(const struct uplink *uplink, const struct settings *settings,
+                                SSL_CTX **tls, struct error *err);
 
 struct station {
     struct loop *loop;

@@ -35,7 +35,8 @@ struct subscriber {
 };
 
 /* Adds steps that send the command for one subscription to each node that it concerns. */
-void feed_add_steps(struct subscriber *subscriber, enum subscription_kind kind, const struct subscription *subscription, const char *command);
+void feed_add_steps(struct subscriber *subscriber, enum subscription_kind kind,
+                    const struct subscription *subscription, const char *command);
 /* Whether a feed has been lost, or the nodes have changed. */
 bool feeds_are_outdated(const struct subscriber *subscriber);
 /* Drops the feeds that are of no more use, and takes note of the nodes as they are now. */

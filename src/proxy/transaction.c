@@ -34,7 +34,8 @@ static void give_back_link(struct worker *worker, struct transaction *transactio
     }
     struct unwatching *unwatching = mem_new(sizeof(*unwatching));
     unwatching->worker = worker;
-    unwatching->call = (struct call){.request = SLICE("*1\r\n$7\r\nUNWATCH\r\n"), .via = link, .done = on_unwatched};
+    unwatching->call = (struct call){
+        .request = SLICE("*1\r\n$7\r\nUNWATCH\r\n"), .via = link, .done = on_unwatched};
     worker->errands++;
     backend_send(worker->backend, &unwatching->call);
 }
@@ -60,9 +61,11 @@ void transaction_spoil(struct request *request)
     struct buf *reply = &request->job.reply;
     if (slice_is(request_arg(request, 0), "exec")) {
         struct slice cause = resp_peek(buf_slice(reply)).text;
-        buf_set(&request->job.out, slice_from(cause, slice_starts(cause, SLICE("ERR ")) ? strlen("ERR ") : 0));
+        buf_set(&request->job.out,
+                slice_from(cause, slice_starts(cause, SLICE("ERR ")) ? strlen("ERR ") : 0));
         reply->len = 0;
-        resp_add_error(reply, "EXECABORT Transaction discarded because of: %s", buf_text(&request->job.out));
+        resp_add_error(reply, "EXECABORT Transaction discarded because of: %s",
+                       buf_text(&request->job.out));
         transaction_end(request->client);
     } else if (transaction_is_open(request->client)) {
         request->client->transaction->spoiled = true;
@@ -81,8 +84,10 @@ static bool refuse_inside(struct request *request)
     const struct backend *backend = request_worker(request)->backend;
     if (!(request->job.command->flags & COMMAND_NO_MULTI))
         return false;
-    if (slice_is(resp_peek(resp_map_get(buf_slice(&backend->hello), "server")).text, "valkey") && backend_has_version(backend, 9))
-        resp_add_error(&request->job.reply, "ERR Command '%s' not allowed inside a transaction", request->job.command->name);
+    if (slice_is(resp_peek(resp_map_get(buf_slice(&backend->hello), "server")).text, "valkey") &&
+        backend_has_version(backend, 9))
+        resp_add_error(&request->job.reply, "ERR Command '%s' not allowed inside a transaction",
+                       request->job.command->name);
     else
         resp_add_error(&request->job.reply, "ERR Command not allowed inside a transaction");
     refuse(request);
@@ -131,10 +136,14 @@ void transaction_queue(struct request *request)
         return;
     if (!request_in_one_slot(request))
         resp_add_error(&request->job.reply, CROSSSLOT_ERROR);
-    else if ((request->verb && request->verb->in_multi == IN_MULTI_REFUSED) || (flushes && on_cluster))
-        resp_add_error(&request->job.reply, "ERR keyfold: %s is not supported inside a transaction", verbs_title(command).text);
+    else if ((request->verb && request->verb->in_multi == IN_MULTI_REFUSED) ||
+             (flushes && on_cluster))
+        resp_add_error(&request->job.reply, "ERR keyfold: %s is not supported inside a transaction",
+                       verbs_title(command).text);
     else if (!request->verb && request_sweeps_keyspace(request))
-        resp_add_error(&request->job.reply, "ERR keyfold: %s is not supported while keys are packed", verbs_title(command).text);
+        resp_add_error(&request->job.reply,
+                       "ERR keyfold: %s is not supported while keys are packed",
+                       verbs_title(command).text);
     if (request->job.reply.len || !has_room_for(transaction, request)) {
         refuse(request);
         return;
@@ -154,7 +163,8 @@ bool transaction_watches_hold(const struct transaction *transaction, const struc
         if (hold_has_lapsed(*hold))
             return false;
     return !transaction->doomed &&
-           (!link || (!link->conn.closed && link->lane->resp3 == lane->resp3 && slice_equal(buf_slice(&link->lane->user), buf_slice(&lane->user))));
+           (!link || (!link->conn.closed && link->lane->resp3 == lane->resp3 &&
+                      slice_equal(buf_slice(&link->lane->user), buf_slice(&lane->user))));
 }
 
 size_t transaction_align_link(struct transaction *transaction, int db, struct buf *out)
@@ -190,7 +200,10 @@ static void send_watch(struct request *request)
     job->out.len = 0;
     size_t selects = transaction_align_link(transaction, job->lane->db, &job->out);
     buf_add(&job->out, buf_slice(&job->request.raw));
-    job->call = (struct call){.request = buf_slice(&job->out), .more_replies = selects, .via = transaction->link, .done = on_watched};
+    job->call = (struct call){.request = buf_slice(&job->out),
+                              .more_replies = selects,
+                              .via = transaction->link,
+                              .done = on_watched};
     backend_send(backend, &job->call);
 }
 
@@ -201,7 +214,8 @@ void transaction_watch(struct request *request)
         if (!refuse_inside(request))
             request_fail(request, "ERR WATCH inside MULTI is not allowed");
     } else if (!request_in_one_slot(request) ||
-               (transaction->link && !backend_joins(request_worker(request)->backend, transaction->slot, request_slot(request)))) {
+               (transaction->link && !backend_joins(request_worker(request)->backend,
+                                                    transaction->slot, request_slot(request)))) {
         request_fail(request, CROSSSLOT_ERROR);
     } else if (!has_room_for(transaction, request)) {
         request_finish(request);

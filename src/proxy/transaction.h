@@ -1,6 +1,7 @@
 /* MULTI, EXEC and WATCH. The proxy queues the commands, and at EXEC sends them in one piece, on a
- * shared connection unless keys are watched. Their keys are pinned meanwhile, so that Redis runs them
- * as they are; a transaction that only reads looks into the buckets instead, and writes nothing. */
+ * shared connection unless keys are watched. Their keys are pinned meanwhile, so that Redis runs
+ * them as they are; a transaction that only reads looks into the buckets instead, and writes
+ * nothing. */
 #pragma once
 
 #include "proxy/request.h"
@@ -37,5 +38,6 @@ void transaction_spoil(struct request *request);
 void transaction_end(struct client *client);
 /* Whether the watches can still be trusted, for a command in this lane. */
 bool transaction_watches_hold(const struct transaction *transaction, const struct lane *lane);
-/* Appends a SELECT if the watches' link is in another database than `db`, and says how many commands. */
+/* Appends a SELECT if the watches' link is in another database than `db`, and says how many
+ * commands. */
 size_t transaction_align_link(struct transaction *transaction, int db, struct buf *out);

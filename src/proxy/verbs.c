@@ -155,6 +155,7 @@ struct verb_title verbs_title(const struct command *command)
 {
     struct verb_title title = {{0}};
     for (size_t i = 0; command->name[i] && i + 1 < sizeof(title.text); i++)
-        title.text[i] = (char)(command->name[i] == '|' ? ' ' : toupper((unsigned char)command->name[i]));
+        title.text[i] =
+            (char)(command->name[i] == '|' ? ' ' : toupper((unsigned char)command->name[i]));
     return title;
 }

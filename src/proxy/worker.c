@@ -13,10 +13,12 @@
 
 enum { TICK_MS = 50, TICKS_PER_TRIM = 20, TICKS_PER_RETURN = 100 };
 
-const struct rule *worker_rule_for(struct worker *worker, const struct catalog *catalog, int db, struct slice key)
+const struct rule *worker_rule_for(struct worker *worker, const struct catalog *catalog, int db,
+                                   struct slice key)
 {
     const struct rule *rule = catalog_rule_for(catalog, db, key);
-    return rule && features[rule->kind]->claims(worker->locals[rule->kind], rule, key) ? rule : NULL;
+    return rule && features[rule->kind]->claims(worker->locals[rule->kind], rule, key) ? rule
+                                                                                       : NULL;
 }
 
 static void drain(struct worker *worker)
@@ -58,7 +60,8 @@ static void receive(struct mailbox *mailbox, int message)
     if (message == MESSAGE_RETUNE)
         retune(worker);
     else if (message == MESSAGE_DRAIN)
-        worker->drain_until_ms = worker->station.loop->now_ms + worker->tuning.timeout_ms + 2 * (int64_t)TICK_MS;
+        worker->drain_until_ms =
+            worker->station.loop->now_ms + worker->tuning.timeout_ms + 2 * (int64_t)TICK_MS;
     else
         client_accept(worker, message);
 }
@@ -72,7 +75,8 @@ static void *run(void *mailbox)
 {
     struct worker *worker = CONTAINER_OF(mailbox, struct worker, mailbox);
     timer_start(&worker->tick, TICK_MS);
-    while (!worker->drain_until_ms || worker->clients || worker->holds || worker->subscribers || worker->errands)
+    while (!worker->drain_until_ms || worker->clients || worker->holds || worker->subscribers ||
+           worker->errands)
         loop_turn(worker->station.loop);
     timer_stop(&worker->tick);
     return NULL;
@@ -82,7 +86,8 @@ bool worker_start(struct worker *worker, struct server *server, struct error *er
 {
     struct address_text announced = address_text(&server->announce);
     worker->server = server;
-    if (!station_open(&worker->station, &server->uplink, ROLE_PROXY, server->announce.host[0] ? announced.text : NULL, err))
+    if (!station_open(&worker->station, &server->uplink, ROLE_PROXY,
+                      server->announce.host[0] ? announced.text : NULL, err))
         return false;
     worker->backend = worker->station.backend;
     worker->station.watch.on_change = on_catalog_change;
@@ -92,7 +97,8 @@ bool worker_start(struct worker *worker, struct server *server, struct error *er
     for (int kind = 0; kind < RULE_KINDS; kind++)
         worker->locals[kind] = features[kind]->local_new(server->shared[kind], worker->backend);
     timer_init(&worker->tick, worker->station.loop, tick);
-    return mailbox_open(&worker->mailbox, worker->station.loop, receive, err) && mailbox_start(&worker->mailbox, run, err);
+    return mailbox_open(&worker->mailbox, worker->station.loop, receive, err) &&
+           mailbox_start(&worker->mailbox, run, err);
 }
 
 void worker_finish(struct worker *worker)

@@ -15,8 +15,8 @@ struct worker {
     struct tuning tuning;
     void *locals[RULE_KINDS];
 
-    struct client *clients;       /* a list */
-    struct hold *holds;           /* a list */
+    struct client *clients;         /* a list */
+    struct hold *holds;             /* a list */
     struct subscriber *subscribers; /* a list */
     struct doorman *doorman;
     struct policy policy;
@@ -41,4 +41,5 @@ static inline struct catalog *worker_catalog(const struct worker *worker)
 }
 
 /* The rule under which a feature may store this key, or NULL. */
-const struct rule *worker_rule_for(struct worker *worker, const struct catalog *catalog, int db, struct slice key);
+const struct rule *worker_rule_for(struct worker *worker, const struct catalog *catalog, int db,
+                                   struct slice key);

@@ -19,7 +19,7 @@ enum resp_type {
     RESP_NULL,
     RESP_STRING, /* bulk, simple, verbatim, double or big number */
     RESP_ERROR,
-    RESP_INT, /* or boolean */
+    RESP_INT,   /* or boolean */
     RESP_ARRAY, /* or set, push, or map, with keys and values counted alike */
 };
 

@@ -54,7 +54,8 @@ static enum resp_status frame_argument(struct resp_parser *parser, struct slice 
     if (at == input.len)
         return RESP_INCOMPLETE;
     if (!take_length(input, &at, &length))
-        return input.len - at > MAX_LINE ? invalid(err, "too big bulk count string") : RESP_INCOMPLETE;
+        return input.len - at > MAX_LINE ? invalid(err, "too big bulk count string")
+                                         : RESP_INCOMPLETE;
     if (input.ptr[parser->at] != '$') {
         char got = input.ptr[parser->at];
         error_set(err, "Protocol error: expected '$', got '%c'", got ? got : ' ');
@@ -83,7 +84,8 @@ enum resp_status resp_frame_request(struct resp_parser *parser, struct slice inp
         return frame_inline(parser, input, len, err);
     if (parser->at == 0) {
         if (!take_length(input, &parser->at, &parser->args_left))
-            return input.len > MAX_LINE ? invalid(err, "too big mbulk count string") : RESP_INCOMPLETE;
+            return input.len > MAX_LINE ? invalid(err, "too big mbulk count string")
+                                        : RESP_INCOMPLETE;
         if (parser->args_left > INT_MAX)
             return invalid(err, "invalid multibulk length");
         if (!limits.authenticated && parser->args_left > STRANGER_MAX_ARGS)
