@@ -68,9 +68,7 @@ static void parse_traits(struct command *command, struct slice flags, struct sli
         {"no_auth", COMMAND_NO_AUTH},
         {"no_multi", COMMAND_NO_MULTI},
         {"admin", COMMAND_ADMIN},
-        {"@string", COMMAND_FOR_STRINGS},
-        {"@bitmap", COMMAND_FOR_STRINGS},
-        {"@keyspace", COMMAND_FOR_STRINGS},
+        {"@keyspace", COMMAND_KEYSPACE},
         {"request_policy:all_nodes", COMMAND_ALL_NODES},
         {"request_policy:all_shards", COMMAND_ALL_NODES},
     };

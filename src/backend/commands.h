@@ -12,9 +12,9 @@ enum command_flags {
     COMMAND_NO_AUTH = 1 << 4,
     COMMAND_NO_MULTI = 1 << 5,
     COMMAND_ADMIN = 1 << 6,
-    COMMAND_FOR_STRINGS = 1 << 7, /* a string is among the types that it accepts */
-    COMMAND_ALL_NODES = 1 << 8,   /* on a Cluster, it is meant for every primary */
-    COMMAND_CHANNELS = 1 << 9,    /* its "keys" are shard channels */
+    COMMAND_KEYSPACE = 1 << 7,  /* it is about keys of any type */
+    COMMAND_ALL_NODES = 1 << 8, /* on a Cluster, it is meant for every primary */
+    COMMAND_CHANNELS = 1 << 9,  /* its "keys" are shard channels */
 };
 
 /* How the replies of all nodes become one. */

@@ -80,7 +80,9 @@ static bool apply_sentinel(struct backend *backend, struct slice reply, struct e
 {
     struct slice facts = resp_take(&reply);
     if (resp_is_error(facts))
-        return FAIL(err, "Sentinel: %s", quote(resp_peek(facts).text).text);
+        return FAIL(err, "Sentinel, asked for '%s': %s",
+                    quote(slice_of(backend->options.target->sentinel_name)).text,
+                    quote(resp_peek(facts).text).text);
     int64_t epoch = slice_int_or(resp_peek(resp_map_get(facts, "config-epoch")).text, 0);
     resp_next(&reply);
     struct slice host = resp_next(&reply).text, port = resp_next(&reply).text;

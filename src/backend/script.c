@@ -3,9 +3,17 @@
 #include "resp/reply.h"
 #include "resp/write.h"
 
+static const struct script *first;
+
+const struct script *script_first(void)
+{
+    return first;
+}
+
 void script_init(struct script *script, const char *flags, const char *source)
 {
-    *script = (struct script){.takes_keys_as_args = true};
+    *script = (struct script){.takes_keys_as_args = true, .next = first};
+    first = script;
     buf_printf(&script->body, "#!lua%s%s%s", *flags ? " flags=" : "", flags, source);
     digest_sha1_hex(buf_slice(&script->body), script->sha);
 }

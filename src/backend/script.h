@@ -10,9 +10,14 @@ struct script {
     char sha[SHA1_HEX + 1];
     /* It starts with include/keys.lua, so it runs with only its first key declared too. */
     bool takes_keys_as_args;
+    const struct script *next; /* in the list of keyfold's own */
 };
 
-/* One of keyfold's own. `flags` are those of Redis's shebang, such as "no-writes", or "". */
+/* The first in the list of keyfold's own. */
+const struct script *script_first(void);
+
+/* One of keyfold's own, before main() starts. `flags` are those of Redis's shebang, such as
+ * "no-writes", or "". */
 void script_init(struct script *script, const char *flags, const char *source);
 /* A client's, taken as it is. */
 void script_init_verbatim(struct script *script, struct slice body);

@@ -8,8 +8,11 @@ const char *tls_failure(const SSL *session)
 {
     unsigned long code = ERR_peek_error();
     ERR_clear_error();
-    if (session && SSL_get_verify_result(session) != X509_V_OK)
-        return X509_verify_cert_error_string(SSL_get_verify_result(session));
+    long verdict = session ? SSL_get_verify_result(session) : X509_V_OK;
+    if (verdict == X509_V_ERR_HOSTNAME_MISMATCH || verdict == X509_V_ERR_IP_ADDRESS_MISMATCH)
+        return "its certificate is for another host";
+    if (verdict != X509_V_OK)
+        return X509_verify_cert_error_string(verdict);
     const char *reason =
         ERR_SYSTEM_ERROR(code) ? strerror(ERR_GET_REASON(code)) : ERR_reason_error_string(code);
     return reason ? reason : "TLS failure";

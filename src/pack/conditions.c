@@ -11,6 +11,9 @@ enum {
 };
 enum { ASKS_INFO = 1 };
 
+static const char *const unsafe_policies[] = {"", "allkeys-*", "allkeys-lru", "allkeys-lfu",
+                                              "allkeys-random"};
+
 static bool has_any(struct slice flags, const char *wanted)
 {
     for (; *wanted; wanted++)
@@ -39,7 +42,10 @@ static void digest_info(struct slice text, struct conditions *conditions)
     struct slice policy = resp_info_field(text, "maxmemory_policy");
     bool limited = slice_int_or(resp_info_field(text, "maxmemory"), 0) > 0;
     conditions->evicts_timed |= limited && slice_starts(policy, SLICE("volatile"));
-    conditions->evicts_any |= limited && slice_starts(policy, SLICE("allkeys"));
+    for (unsigned i = 1; i < COUNT_OF(unsafe_policies) && limited; i++)
+        if (slice_starts(policy, SLICE("allkeys")) &&
+            (i == 1 || slice_is(policy, unsafe_policies[i])))
+            conditions->evicts_any = i & 7;
 }
 
 static void lower_to(uint16_t *limit, int64_t value)
@@ -133,8 +139,9 @@ bool conditions_allow_packing(struct conditions conditions, struct error *err)
 {
     if (conditions.evicts_any)
         return FAIL(err,
-                    "maxmemory-policy is allkeys-*, which would evict a whole bucket of keys at a "
-                    "time; set it to noeviction or a volatile-* policy");
+                    "maxmemory-policy is %s, which would evict a whole bucket of keys at a time; "
+                    "set it to noeviction or a volatile-* policy",
+                    unsafe_policies[conditions.evicts_any]);
     if (conditions.other_events)
         return FAIL(err,
                     "notify-keyspace-events asks for events that packed keys would not fire, and "

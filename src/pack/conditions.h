@@ -9,7 +9,7 @@ struct conditions {
     uint16_t max_entries, max_value; /* listpack limits; meaningless unless `configured` */
     bool configured : 1;             /* CONFIG GET works */
     bool evicts_timed : 1;           /* volatile-*, which could never evict an entry */
-    bool evicts_any : 1;             /* allkeys-*, which would evict whole buckets */
+    unsigned evicts_any : 3; /* which allkeys-* policy, or 0: it would evict whole buckets */
     bool keyspace_events : 1, keyevent_events : 1; /* of `expired` */
     bool other_events : 1;                         /* moving a key would fire false ones */
 } __attribute__((aligned(8)));

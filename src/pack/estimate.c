@@ -164,9 +164,7 @@ static void measure_bucket(const struct rule *rule, struct contents contents,
     while (contents_next(&contents, &field, &entry)) {
         key.len = value.len = 0;
         if (entry.kind != ENTRY_VALUE || !codec_field_to_key(rule->pattern, field, &key) ||
-            !codec_decode(entry.body, &value) ||
-            (rule->leaving.count && rule->state != RULE_DRAINING &&
-             !pattern_list_matches(&rule->leaving, buf_slice(&key))))
+            !codec_decode(entry.body, &value))
             continue;
         sum->keys++;
         sum->native_bytes += native_bytes(buf_slice(&key), buf_slice(&value), entry.deadline);

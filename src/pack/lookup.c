@@ -266,39 +266,38 @@ static void on_rehearsal(struct batch *batch)
         finish(lookup, JOB_DONE, reply);
     else if (answer(lookup, reply))
         finish(lookup, JOB_DONE, SLICE(""));
-    else if (lookup->job->keys.count > 1 && !(lookup->job->command->flags & COMMAND_FOR_STRINGS))
-        finish(lookup, JOB_DONE, SLICE("-" RESP_WRONGTYPE "\r\n"));
     else
         finish(lookup, JOB_PIN, SLICE(""));
 }
 
 /* The catalog is a string that always exists, so the same command on it draws from Redis exactly
- * the error, if any, that the packed key would. */
+ * the error, if any, that a packed key would. */
 static void add_stand_in(struct lookup *lookup)
 {
     struct job *job = lookup->job;
     struct backend *backend = lookup->local->backend;
     int slot = store_copy_near(job->catalog, backend_owner(backend, job->keys.items[0].slot));
     struct own_key name = catalog_key(slot);
+    struct slice *args = mem_new(job->request.args.count * sizeof(*args));
+    memcpy(args, job->request.args.items, job->request.args.count * sizeof(*args));
+    VEC_FOREACH (key, job->keys)
+        args[key->position] = OWN_KEY_SLICE(name);
     struct step *step = batch_add(&lookup->batch, slot, CALL_REPEATABLE);
     step->call.lane = backend->control;
-    resp_add_array(&step->request, job->request.args.count);
-    for (size_t i = 0; i < job->request.args.count; i++)
-        resp_add_bulk(&step->request, i == job->keys.items[0].position
-                                          ? OWN_KEY_SLICE(name)
-                                          : job->request.args.items[i]);
+    resp_add_args(&step->request, args, job->request.args.count);
+    free(args);
 }
 
 static void rehearse(struct lookup *lookup)
 {
     const struct answerer *answerer = answerer_of(lookup);
-    if (lookup->job->keys.count == 1)
-        add_stand_in(lookup);
-    else
+    bool needs_values = answerer && answerer->needs == NEEDS_VALUES;
+    if (needs_values)
         add_native(lookup);
+    else
+        add_stand_in(lookup);
     VEC_FOREACH (key, lookup->job->keys)
-        if (answerer && answerer->needs == NEEDS_VALUES &&
-            !lookup->sightings.items[key - lookup->job->keys.items].packed)
+        if (needs_values && !lookup->sightings.items[key - lookup->job->keys.items].packed)
             resp_add_command(&batch_add(&lookup->batch, key->slot, CALL_REPEATABLE)->request,
                              "GET %b", key->name);
     batch_start(&lookup->batch, on_rehearsal);

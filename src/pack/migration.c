@@ -187,6 +187,28 @@ static bool finish(struct run *run, struct error *err)
     return info_read(backend, run->migration->db, &run->migration->after, err);
 }
 
+/* Deletes what is left of every retired rule with this pattern. No proxy may still follow one. */
+static bool delete_retired(struct run *run, struct error *err)
+{
+    while ((run->rule = find_rule(run->own, run->migration, true))) {
+        run->migration->progress.activity = "deleting old buckets";
+        if (!hold_on(run, err) || !drain_delete(run->watch->backend, run->rule, &run->pace, err) ||
+            !publish(run, true, err))
+            return false;
+        catalog_remove(run->own, run->rule);
+    }
+    return true;
+}
+
+static bool erase_if_empty(struct run *run, struct error *err)
+{
+    let_go(run);
+    struct catalog *last = catalog_clone(run->watch->current);
+    bool sound = last->rules.count || store_erase(run->watch->backend, last, err);
+    catalog_free(last);
+    return sound;
+}
+
 static bool pack(struct run *run, struct error *err)
 {
     struct migration *migration = run->migration;
@@ -209,54 +231,38 @@ static bool pack(struct run *run, struct error *err)
         return false;
     return fill(run, err) &&
            (run->rule->state == RULE_SETTLED || step_to(run, RULE_SETTLED, err)) &&
-           finish(run, err);
-}
-
-static bool erase_if_empty(struct run *run, struct error *err)
-{
-    let_go(run);
-    struct catalog *last = catalog_clone(run->watch->current);
-    bool sound = last->rules.count || (watch_await_followers(run->watch, err) &&
-                                       store_erase(run->watch->backend, last, err));
-    catalog_free(last);
-    return sound;
+           delete_retired(run, err) && finish(run, err);
 }
 
 static bool unpack(struct run *run, struct error *err)
 {
     struct migration *migration = run->migration;
     struct backend *backend = run->watch->backend;
-    run->rule = find_rule(run->own, migration, true);
-    if (!run->rule)
-        run->rule = find_rule(run->own, migration, false);
-    /* An empty catalog is what a run leaves that is killed at its very last step. */
-    if (!run->rule && run->own->generation[0] && !run->own->rules.count && !migration->dry_run)
-        return info_read(backend, migration->db, &migration->before, err) &&
-               erase_if_empty(run, err) && finish(run, err);
-    if (!run->rule)
+    /* That, or an empty catalog, is what a run leaves that is killed near its end. */
+    bool has_remains =
+        find_rule(run->own, migration, true) || (run->own->generation[0] && !run->own->rules.count);
+    run->rule = find_rule(run->own, migration, false);
+    if (!run->rule && !has_remains)
         return FAIL(err, "database %d has no pack rule '%s'; `keyfold status` lists the rules",
                     migration->db, quote(migration->pattern).text);
-
-    enum rule_state state = run->rule->state;
-    run->rule->state = RULE_DRAINING;
-    bool sound = preflight_unpack(migration, run->rule, err);
-    run->rule->state = state;
-    if (!sound || migration->dry_run)
-        return sound;
+    if (!(run->rule ? preflight_unpack(migration, run->rule, err)
+                    : info_read(backend, migration->db, &migration->before, err)))
+        return false;
+    if (migration->dry_run)
+        return true;
     migration->progress.total = migration->estimate.total.keys;
 
-    if (!watch_await_followers(run->watch, err) || !hold_on(run, err))
+    if (!watch_await_followers(run->watch, err))
         return false;
-    if (state != RULE_RETIRED) {
-        if (state != RULE_DRAINING && !step_to(run, RULE_DRAINING, err))
+    if (run->rule) {
+        if (run->rule->state == RULE_DRAINING ? !hold_on(run, err)
+                                              : !step_to(run, RULE_DRAINING, err))
             return false;
         migration->progress.activity = "unpacking";
         if (!drain_rule(backend, run->rule, &run->pace, err) || !step_to(run, RULE_RETIRED, err))
             return false;
     }
-    migration->progress.activity = "deleting the buckets";
-    return drain_delete(backend, run->rule, &run->pace, err) && publish(run, true, err) &&
-           erase_if_empty(run, err) && finish(run, err);
+    return delete_retired(run, err) && erase_if_empty(run, err) && finish(run, err);
 }
 
 static bool migrate(struct migration *migration, bool (*steps)(struct run *, struct error *),

@@ -54,29 +54,43 @@ static bool check_headroom(const struct migration *migration, bool packing, stru
     return true;
 }
 
-static void warn_of_scripts(const struct migration *migration, int64_t own_calls)
+static int64_t calls_of(struct slice info, const char *statistic)
 {
-    static const char *const names[] = {"cmdstat_eval",    "cmdstat_eval_ro",
-                                        "cmdstat_evalsha", "cmdstat_evalsha_ro",
-                                        "cmdstat_fcall",   "cmdstat_fcall_ro"};
+    return slice_int_or(resp_pair_field(resp_info_field(info, statistic), ',', "calls"), 0);
+}
+
+/* Once keyfold's own scripts have run, the counts of EVAL say nothing, but the cache still does. */
+static bool runs_scripts(struct batch *batch, struct node *node)
+{
+    batch_clear(batch);
+    resp_add_command(&batch_add_node(batch, node, CALL_REPEATABLE)->request,
+                     "INFO commandstats memory");
+    for (const struct script *script = script_first(); script; script = script->next)
+        resp_add_command(&batch_add_node(batch, node, CALL_REPEATABLE)->request, "SCRIPT EXISTS %s",
+                         script->sha);
+    batch_run(batch);
+    int64_t own = 0;
+    for (size_t i = 1; i < batch->count; i++)
+        own += slice_equal(batch_reply(batch, i), SLICE("*1\r\n:1\r\n"));
+    struct slice info = resp_peek(batch_reply(batch, 0)).text;
+    return slice_int_or(resp_info_field(info, "number_of_cached_scripts"), 0) > own ||
+           calls_of(info, "cmdstat_fcall") || calls_of(info, "cmdstat_fcall_ro") ||
+           (!own && (calls_of(info, "cmdstat_eval") || calls_of(info, "cmdstat_evalsha")));
+}
+
+static void warn_of_scripts(const struct migration *migration)
+{
     struct backend *backend = migration->watch->backend;
     struct batch batch;
-    int64_t calls = 0;
+    bool found = false;
     batch_init(&batch, backend, backend->control);
-    batch_add_primaries(&batch, CALL_REPEATABLE, "INFO commandstats");
-    batch_run(&batch);
-    for (size_t i = 0; i < batch.count; i++)
-        for (size_t n = 0; n < COUNT_OF(names); n++)
-            calls += slice_int_or(
-                resp_pair_field(resp_info_field(resp_peek(batch_reply(&batch, i)).text, names[n]),
-                                ',', "calls"),
-                0);
+    for (size_t i = 0; i < backend->primaries.count && !found; i++)
+        found = runs_scripts(&batch, backend->primaries.items[i]);
     batch_deinit(&batch);
-    if (calls > own_calls)
-        migration->warn(
-            "the server's statistics show Lua scripts or functions in use. One that reaches a "
-            "packed key "
-            "without declaring it will get an error; leave such keys native with --exclude");
+    if (found)
+        migration->warn("the server's statistics show Lua scripts or functions in use. One that "
+                        "reaches a packed key without declaring it will get an error; leave such "
+                        "keys native with --exclude");
 }
 
 bool preflight_pack(struct migration *migration, const struct rule *rule,
@@ -91,15 +105,10 @@ bool preflight_pack(struct migration *migration, const struct rule *rule,
                           err) ||
         !check_headroom(migration, true, err))
         return false;
-    /* Once there is a rule, the prefix is keyfold's, and the statistics count its own scripts. */
-    if (catalog_has_rules(migration->watch->current, -1))
-        return true;
-    /* Probing the limits took an EVALSHA and an EVAL on each node. */
-    warn_of_scripts(migration, conditions.configured || migration->dry_run
-                                   ? 0
-                                   : 2 * (int64_t)backend->primaries.count);
-    migration->progress.activity = "checking key names";
-    return prefix_check_unused(backend, INT64_MAX, err);
+    warn_of_scripts(migration);
+    /* Once there is a rule, the prefix is keyfold's. */
+    return catalog_has_rules(migration->watch->current, -1) ||
+           prefix_check_unused(backend, INT64_MAX, err);
 }
 
 bool preflight_unpack(struct migration *migration, const struct rule *rule, struct error *err)

@@ -139,20 +139,22 @@ static size_t on_input(struct conn *conn, struct slice input)
     size_t used = take_requests(client, input, &starved), unread = input.len - used;
     if (starved)
         buf_reset(&client->unreachable, 0);
-    if (unread > (size_t)client->worker->tuning.max_request && !client->quitting) {
+    /* Many clients write a whole pipeline before they read, so one that is slow to read must still
+     * be read from; and only reading shows that a blocked one has left. */
+    bool redis_is_slower =
+        !starved && conn_unsent(conn) < OUTPUT_STALL && !is_blocked(client) && !client->quitting;
+    size_t most = (size_t)client->worker->tuning.max_request;
+    if (unread > most && !redis_is_slower && !client->quitting) {
         log_warn("closing the client %s: its input exceeds max_request", client->profile.address);
         dismiss(client, "keyfold: the input waiting on this connection exceeds max_request");
     }
+    conn_pause(conn, redis_is_slower && unread > MIN_OF(INPUT_PAUSE, most / 2));
 
     /* Like Redis, it takes a client that has stopped sending to have stopped waiting too. */
-    if (conn->ended && is_blocked(client))
+    if ((conn->ended || client->quitting) && is_blocked(client))
         conn_close(conn, "it left while blocked");
     else if ((client->quitting || (conn->ended && starved)) && !client->first)
         conn_close_when_sent(conn);
-    /* Many clients write a whole pipeline before they read, so one that is slow to read must still
-     * be read from; and only reading shows that a blocked one has left. */
-    conn_pause(conn, !starved && unread > INPUT_PAUSE && conn_unsent(conn) < OUTPUT_STALL &&
-                         !is_blocked(client) && !client->quitting);
     return client->quitting ? input.len : used;
 }
 

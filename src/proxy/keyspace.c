@@ -38,6 +38,25 @@ static void on_scanned(struct scan *scan, struct slice error)
     request_finish(request);
 }
 
+/* A catalog may have been written since this thread last looked. */
+static void on_plain_listing(struct call *call, enum call_outcome outcome, struct slice reply)
+{
+    struct request *request = CONTAINER_OF(call, struct request, job.call);
+    if (resp_is_error(reply) || !slice_contains(reply, SLICE("\n" RESERVED_PREFIX))) {
+        request_conclude(request, outcome, reply);
+        return;
+    }
+    struct bag keys = {0};
+    if (request_is(request, "scan")) {
+        resp_add_array(&request->job.reply, (size_t)resp_next(&reply).number);
+        buf_add(&request->job.reply, resp_take(&reply));
+    }
+    scan_gather_visible(&keys, reply);
+    add_keys(&request->job.reply, &keys);
+    bag_deinit(&keys);
+    request_finish(request);
+}
+
 static bool parse_cursor(struct slice text, uint64_t *cursor)
 {
     *cursor = 0;
@@ -84,7 +103,7 @@ void keyspace_scan(struct request *request)
     uint64_t cursor;
     bool valid = parse_cursor(request_arg(request, 1), &cursor);
     if (keyspace_is_plain(request) && !(valid && scan_owns_cursor(cursor))) {
-        request_forward(request);
+        request_send(request, buf_slice(&request->job.request.raw), NULL, on_plain_listing);
         return;
     }
     struct scan *scan = scan_new(request);
@@ -99,7 +118,7 @@ void keyspace_scan(struct request *request)
 void keyspace_keys(struct request *request)
 {
     if (keyspace_is_plain(request)) {
-        request_forward(request);
+        request_send(request, buf_slice(&request->job.request.raw), NULL, on_plain_listing);
         return;
     }
     struct scan *scan = scan_new(request);
@@ -172,10 +191,7 @@ static void try_random(struct scan *scan)
 
 void keyspace_random(struct request *request)
 {
-    if (keyspace_is_plain(request)) {
-        request_forward(request);
-        return;
-    }
+
     struct scan *scan = scan_new(request);
     scan->wanted = 1;
     scan->effort = KEYS_EFFORT;

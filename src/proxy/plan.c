@@ -130,7 +130,7 @@ bool request_sweeps_keyspace(const struct request *request)
 {
     const struct command *command = request->job.command;
     return request->job.catalog->rules.count && !command->specs.count &&
-           (command->flags & COMMAND_FOR_STRINGS) &&
+           (command->flags & COMMAND_KEYSPACE) &&
            (command->flags & (COMMAND_READONLY | COMMAND_WRITE));
 }
 

@@ -74,6 +74,15 @@ static void advance(struct scan *scan, struct slice error)
     step(scan);
 }
 
+void scan_gather_visible(struct bag *keys, struct slice array)
+{
+    for (resp_next(&array); array.len;) {
+        struct slice key = resp_next(&array).text;
+        if (!key_is_reserved(key))
+            bag_add(keys, key);
+    }
+}
+
 static void on_native(struct batch *batch)
 {
     struct scan *scan = ((struct request *)batch->owner)->state;
@@ -81,13 +90,9 @@ static void on_native(struct batch *batch)
     if (!resp_is_error(reply)) {
         resp_next(&reply);
         scan->position = (uint64_t)slice_int_or(resp_next(&reply).text, 0);
-        for (resp_next(&reply); reply.len;) {
-            struct slice key = resp_next(&reply).text;
-            if (!key_is_reserved(key))
-                bag_add(&scan->keys, key);
-        }
+        scan_gather_visible(&scan->keys, reply);
     }
-    advance(scan, reply);
+    advance(scan, batch_first_error(batch));
 }
 
 static void on_listed(struct listing *listing, struct slice error)

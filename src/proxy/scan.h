@@ -37,6 +37,9 @@ void scan_start(struct scan *scan, uint64_t cursor);
 /* 0 at the end. */
 uint64_t scan_cursor(const struct scan *scan);
 
+/* Adds the keys in one of Redis's arrays, but for keyfold's own. */
+void scan_gather_visible(struct bag *keys, struct slice array);
+
 static inline bool scan_owns_cursor(uint64_t cursor)
 {
     return cursor >> 52 & 1;

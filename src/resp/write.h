@@ -4,7 +4,6 @@
 #include "base/buf.h"
 
 #define RESP_OK SLICE("+OK\r\n")
-#define RESP_WRONGTYPE "WRONGTYPE Operation against a key holding the wrong kind of value"
 
 /* A line of `kind` and a number: the start of an aggregate or of a bulk string, or an integer. */
 static inline void resp_add_header(struct buf *out, char kind, int64_t number)

@@ -62,10 +62,15 @@ def test_literals_are_dropped_and_the_rest_is_binary(
         keyfold, redis, pattern, items, field_size, value_size):
     data = fill(redis, items(300))
     assert keyfold.pack(redis, pattern)["moved"] == 300
-    framing = 3
+    framing = 1
+
+    def stored_size(text):
+        """A listpack keeps an integer in binary by itself."""
+        return (int(text).bit_length() + 8) // 8 if text.isdigit() else len(text)
+
     for bucket, fields in bucket_fields(redis).items():
-        assert max(map(len, fields)) <= field_size + framing
-        assert max(map(len, redis.must("HMGET", bucket, *fields))) <= value_size + framing
+        assert max(map(stored_size, fields)) <= field_size + framing
+        assert max(map(stored_size, redis.must("HMGET", bucket, *fields))) <= value_size + framing
     assert_serves(keyfold.serve(redis), data)
 
 

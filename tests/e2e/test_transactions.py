@@ -213,6 +213,6 @@ def test_counting_keys_before_a_write_is_refused_and_nothing_runs(keyfold, redis
     client = serve_packed(keyfold, redis).client()
     store(client, redis, {"a": 1})
     replies = client.pipeline([MULTI, ("DBSIZE",), ("SET", "b", 1), EXEC])
-    assert any(is_error(reply, "ERR keyfold: ") for reply in replies)
+    assert is_error(replies[-1], "EXECABORT") and "keyfold: DBSIZE" in replies[-1].text
     assert client("EXISTS", "b") == 0
     assert transact(client, ("SET", "b", 1), ("DBSIZE",)) == [OK, 2]

@@ -70,7 +70,7 @@ DETECTABLE = [header_lost, header_garbled, entry_in_the_wrong_slot, bucket_of_th
 @pytest.mark.storage
 def test_a_healthy_store(keyfold, backend):
     assert keyfold.report(backend, "verify") == {
-        "ok": True, "buckets": 0, "entries": 0, "problems": []}
+        "ok": True, "buckets": 0, "entries": 0, "found": 0, "repaired": 0, "problems": []}
     fill(backend, products(500), "EX", 1000)
     fill(backend, [("large", "x" * 100)])
     keyfold.pack(backend)

@@ -7,6 +7,7 @@ $KEYFOLD_TEST_SERVER names the program. Keyword arguments are redis.conf directi
 import binascii
 import contextlib
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -209,6 +210,9 @@ class Cluster(_Group):
     def finish_move(self, slot: int, target: Redis) -> None:
         while keys := self.keys_in_slot(slot):
             self.migrate(slot, target, keys)
+        # A target that has not heard the latest epoch claims the slot with one that is too low.
+        wait_until(lambda: len({re.search(rb"current_epoch:\d+", node.must("CLUSTER", "INFO"))[0]
+                                for node in self.primaries}) == 1, "the epochs to agree")
         for node in sorted(self.primaries, key=lambda node: node is not target):
             node.must("CLUSTER", "SETSLOT", slot, "NODE", self.ids[target])
         self._shard_of_slot[slot] = self.primaries.index(target)

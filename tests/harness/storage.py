@@ -11,6 +11,7 @@ BUCKETS = "kf:b:*"
 DUE_INDEXES = "kf:d:*"
 CATALOGS = "kf:catalog:*"
 HEADER_FIELD = b""
+NOTE_TAG = b"\x88"
 
 
 def direct(backend: Any, commands: Iterable[Command], key_index: int = 1) -> list:
@@ -37,11 +38,12 @@ def native_keys(backend: Any) -> set[bytes]:
 
 
 def bucket_fields(backend: Any) -> dict[bytes, list[bytes]]:
-    """The fields of every bucket that has entries, without the header."""
+    """The fields of every bucket that holds packed keys, without the header and notes."""
     buckets = backend.keys(BUCKETS)
-    fields = direct(backend, (("HKEYS", bucket) for bucket in buckets))
-    return {bucket: entries for bucket, names in zip(buckets, fields)
-            if (entries := [name for name in names if name != HEADER_FIELD])}
+    contents = direct(backend, (("HGETALL", bucket) for bucket in buckets))
+    return {bucket: entries for bucket, pairs in zip(buckets, contents)
+            if (entries := [name for name, entry in zip(pairs[::2], pairs[1::2])
+                            if name != HEADER_FIELD and not entry.startswith(NOTE_TAG)])}
 
 
 def entry_count(backend: Any) -> int:

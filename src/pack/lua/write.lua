@@ -143,14 +143,25 @@ local function set()
     return result and 1 or 0
 end
 
--- Lua's numbers are exact to 15 digits, so Redis itself does longer sums. Answers with a string.
+-- Lua's numbers are exact to 15 digits, so Redis does longer sums, on the absent native key.
+local function sum_of(value)
+    if #value <= 15 and #payload <= 15 then
+        return decimal(value + payload)
+    end
+    call('SET', key, value)
+    local result = redis.pcall('INCRBY', key, payload)
+    local sum = call('GETDEL', key)
+    return type(result) == 'table' and result or sum
+end
+
+-- Answers with a string.
 local function add()
     local value = body and decode(body) or '0'
-    if not native and value ~= '0' and not string.find(value, '^%-?[1-9]%d*$') then
+    if value ~= '0' and not string.find(value, '^%-?[1-9]%d*$') then
         return {err = 'ERR value is not an integer or out of range'}
-    elseif not native and #value <= 15 and #payload <= 15 then
-        local sum = decimal(value + payload)
-        local stored = store(sum, deadline)
+    elseif not native and pins == 0 then
+        local sum = sum_of(value)
+        local stored = sum.err and sum or store(sum, deadline)
         if stored then
             return stored == true and sum or stored
         end
