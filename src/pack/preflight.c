@@ -3,6 +3,7 @@
 #include "base/units.h"
 #include "catalog/census.h"
 #include "catalog/prefix.h"
+#include "resp/write.h"
 
 static bool check_overlap(const struct catalog *catalog, const struct rule *rule, struct error *err)
 {
