@@ -1,0 +1,29 @@
+/* A temporary file for a group of tests. */
+#pragma once
+
+#include <stdio.h>
+#include <unistd.h>
+
+#include "unit.h"
+
+static char scratch_path[] = "/tmp/keyfold-unit-XXXXXX";
+
+static inline int scratch_create(void **state UNUSED)
+{
+    return close(mkstemp(scratch_path));
+}
+
+static inline int scratch_remove(void **state UNUSED)
+{
+    return unlink(scratch_path);
+}
+
+/* Replaces the file's contents, and returns its path. */
+static inline const char *scratch_write(const char *text)
+{
+    FILE *file = fopen(scratch_path, "w");
+    assert_non_null(file);
+    assert_true(fputs(text, file) >= 0);
+    assert_int_equal(fclose(file), 0);
+    return scratch_path;
+}

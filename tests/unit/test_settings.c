@@ -1,0 +1,135 @@
+#include "proxy/settings.h"
+
+#include "scratch.h"
+
+static struct settings settings;
+static struct error err;
+
+/* Loads `settings` from a file of `text`, $KEYFOLD_REDIS and --redis. Each may be NULL. */
+static bool load(const char *text, const char *variable, const char *flag)
+{
+    struct settings_source source = {.file = text ? scratch_write(text) : NULL};
+    if (variable)
+        setenv("KEYFOLD_REDIS", variable, 1);
+    else
+        unsetenv("KEYFOLD_REDIS");
+    if (flag) {
+        bag_add(&source.overrides, SLICE("redis"));
+        bag_add(&source.overrides, slice_of(flag));
+    }
+    settings_deinit(&settings);
+    bool loaded = settings_load(&settings, &source, &err);
+    bag_deinit(&source.overrides);
+    return loaded;
+}
+
+TEST(defaults_need_no_file)
+{
+    assert_true(load(NULL, NULL, NULL));
+    assert_string_equal(settings.redis, "redis://127.0.0.1:6379");
+    assert_string_equal(settings.listen, "127.0.0.1:6380");
+    assert_int_equal(settings.threads, 1);
+    assert_int_equal(settings.timeout_ms, 10000);
+    assert_int_equal(settings.repack_idle_ms, 10000);
+    assert_int_equal(settings.max_clients, 10000);
+    assert_int_equal(settings.max_bulk, 512 << 20);
+    assert_int_equal(settings.max_request, 1 << 30);
+    assert_int_equal(settings.max_output, 32 << 20);
+    assert_false(settings.allow_unauthenticated);
+    assert_null(settings.announce);
+    assert_null(settings.tls_cert);
+}
+
+TEST(a_file_may_be_written_loosely)
+{
+    setenv("KF_PASSWORD", "a ;b", 1);
+    assert_true(load("\xef\xbb\xbf[KeyFold]\r\n"
+                     "  Max-Clients = 2k ; plenty\r\n"
+                     "LISTEN = \"[::1]:0\"\r\n"
+                     "repack_idle = 0s\r\n"
+                     "max_bulk = 1.5 MiB\r\n"
+                     "allow_unauthenticated = Yes\r\n"
+                     "sentinel_password = ${KF_PASSWORD}\r\n"
+                     "tls_cert =\r\n",
+                     NULL, NULL));
+    assert_int_equal(settings.max_clients, 2000);
+    assert_string_equal(settings.listen, "[::1]:0");
+    assert_int_equal(settings.repack_idle_ms, 0);
+    assert_int_equal(settings.max_bulk, 1572864);
+    assert_true(settings.allow_unauthenticated);
+    assert_string_equal(settings.sentinel_password, "a ;b");
+    assert_null(settings.tls_cert);
+}
+
+TEST(the_flag_beats_the_file_and_the_file_beats_the_environment)
+{
+    const char *file = "[keyfold]\nredis = redis://file\n";
+    assert_true(load(file, "redis://variable", "redis://flag"));
+    assert_string_equal(settings.redis, "redis://flag");
+    assert_true(load(file, "redis://variable", NULL));
+    assert_string_equal(settings.redis, "redis://file");
+    assert_true(load(NULL, "redis://variable", NULL));
+    assert_string_equal(settings.redis, "redis://variable");
+    assert_true(load(NULL, "", NULL));
+    assert_string_equal(settings.redis, "redis://127.0.0.1:6379");
+    assert_true(load(NULL, "nonsense", "redis://flag"));
+    assert_false(load(NULL, "nonsense", NULL));
+    assert_mentions(err.text, "$KEYFOLD_REDIS: the Redis URL must start with");
+}
+
+TEST(mistakes_are_named_and_passwords_are_not)
+{
+    static const char *const cases[][2] = {
+        {"threads = 2", ":1: settings must come after a [keyfold] line"},
+        {"[proxy]\nthreads = 2", ":2: unknown section [proxy]"},
+        {"[keyfold]\nthread = 2", ":2: unknown setting 'thread'"},
+        {"[keyfold]\npassword = hunter2", ":2: unknown setting 'password'"},
+        {"[keyfold]\nmax_bulk = 1\nMAX-BULK = 1", ":3: max_bulk is set twice"},
+        {"[keyfold]\nthreads = 0", "threads: it must be from 1 to 256"},
+        {"[keyfold]\nthreads = 257", "threads: it must be from 1 to 256"},
+        {"[keyfold]\ntimeout = 10", "timeout: '10' is not a duration"},
+        {"[keyfold]\ntimeout = 9ms", "timeout: it must be from 10 ms to 1 h"},
+        {"[keyfold]\nlisten = 6380", "listen: '6380' is not HOST:PORT"},
+        {"[keyfold]\nannounce = proxy:0", "announce: the port cannot be 0"},
+        {"[keyfold]\nallow_unauthenticated = y", "'y' is neither yes nor no"},
+        {"[keyfold]\nredis = redis://:hunter2@host:x", "redis: the Redis URL has no valid"},
+        {"[keyfold]\nredis://:hunter2@host", "redis: the Redis URL must start with"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        assert_false(load(cases[i][0], NULL, NULL));
+        assert_mentions(err.text, cases[i][1]);
+        assert_null(strstr(err.text, "hunter2"));
+    }
+}
+
+TEST(each_setting_changes_itself_alone)
+{
+    static const char *const samples[] = {
+        [SETTING_TEXT] = "text", [SETTING_URL] = "redis://other", [SETTING_ADDRESS] = "other:1",
+        [SETTING_COUNT] = "7",   [SETTING_SIZE] = "7mb",          [SETTING_DURATION] = "7s",
+        [SETTING_SWITCH] = "on",
+    };
+    assert_true(load(NULL, NULL, NULL));
+    for (size_t i = 0; i < settings_count; i++) {
+        const struct setting *setting = &settings_table[i];
+        struct settings changed;
+        assert_ptr_equal(settings_find(slice_of(setting->name)), setting);
+        assert_true(settings_load(&changed, &(struct settings_source){0}, &err));
+        assert_true(settings_set(&changed, setting, slice_of(samples[setting->type]), &err));
+        for (size_t j = 0; j < settings_count; j++)
+            assert_int_equal(settings_differ(&settings, &changed, &settings_table[j]), i == j);
+        settings_deinit(&changed);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(defaults_need_no_file),
+        cmocka_unit_test(a_file_may_be_written_loosely),
+        cmocka_unit_test(the_flag_beats_the_file_and_the_file_beats_the_environment),
+        cmocka_unit_test(mistakes_are_named_and_passwords_are_not),
+        cmocka_unit_test(each_setting_changes_itself_alone),
+    };
+    return cmocka_run_group_tests(tests, scratch_create, scratch_remove);
+}
