@@ -131,8 +131,13 @@ struct slice batch_first_error(const struct batch *batch)
 
 bool batch_run_checked(struct batch *batch, const char *what, struct error *err)
 {
-    static const struct slice own = {"ERR keyfold: ", 13};
     batch_run(batch);
+    return batch_check(batch, what, err);
+}
+
+bool batch_check(const struct batch *batch, const char *what, struct error *err)
+{
+    struct slice own = SLICE("ERR keyfold: ");
     struct slice text = resp_peek(batch_first_error(batch)).text;
     if (slice_starts(text, own))
         text = slice_from(text, own.len);

@@ -57,5 +57,7 @@ static inline struct slice batch_reply(const struct batch *batch, size_t index)
 
 /* The first reply that is an error, or an empty slice. */
 struct slice batch_first_error(const struct batch *batch);
-/* batch_run(), failing on any error reply. `what` names the work, as in "cannot ...". */
+/* Fails on any error reply. `what` names the work, as in "cannot ...". */
+MUST_CHECK bool batch_check(const struct batch *batch, const char *what, struct error *err);
+/* batch_run(), and then batch_check(). */
 MUST_CHECK bool batch_run_checked(struct batch *batch, const char *what, struct error *err);

@@ -67,7 +67,7 @@ static void parse_traits(struct command *command, struct slice flags, struct sli
         {"blocking", COMMAND_BLOCKING},
         {"no_auth", COMMAND_NO_AUTH},
         {"no_multi", COMMAND_NO_MULTI},
-        {"admin", COMMAND_ADMIN},
+        {"movablekeys", COMMAND_MOVABLE_KEYS},
         {"@keyspace", COMMAND_KEYSPACE},
         {"request_policy:all_nodes", COMMAND_ALL_NODES},
         {"request_policy:all_shards", COMMAND_ALL_NODES},
@@ -230,21 +230,32 @@ static int64_t find_start(const struct key_spec *spec, const struct slice *args,
     return 0;
 }
 
-/* Two commands are beyond key specs, and say so in theirs. */
+/* The source, and the last of the destinations that options from `first` on name: the one used. */
+static void find_source_and_store(const struct slice *args, size_t count, size_t first,
+                                  void (*found)(void *context, size_t position), void *context)
+{
+    size_t store = 0;
+    for (size_t at = first; at + 1 < count; at++) {
+        if (slice_is(args[at], "store") || slice_is(args[at], "storedist"))
+            store = ++at;
+        else if (slice_is(args[at], "by") || slice_is(args[at], "get"))
+            at++;
+    }
+    found(context, 1);
+    if (store)
+        found(context, store);
+}
+
+/* The few commands whose key specs are incomplete. */
 static bool irregular_keys(const struct command *command, const struct slice *args, size_t count,
                            void (*found)(void *context, size_t position), void *context)
 {
-    if (strcmp(command->name, "sort") == 0) {
-        size_t store = 0;
-        for (size_t at = 2; at + 1 < count; at++) {
-            if (slice_is(args[at], "store"))
-                store = ++at;
-            else if (slice_is(args[at], "by") || slice_is(args[at], "get"))
-                at++;
-        }
-        found(context, 1);
-        if (store)
-            found(context, store);
+    size_t first_option = strcmp(command->name, "sort") == 0                ? 2
+                          : strcmp(command->name, "georadiusbymember") == 0 ? 5
+                          : strcmp(command->name, "georadius") == 0         ? 6
+                                                                            : 0;
+    if (first_option) {
+        find_source_and_store(args, count, first_option, found, context);
         return true;
     }
     if (strcmp(command->name, "migrate") != 0)
@@ -262,7 +273,8 @@ static bool irregular_keys(const struct command *command, const struct slice *ar
 void command_keys(const struct command *command, const struct slice *args, size_t count,
                   void (*found)(void *context, size_t position), void *context)
 {
-    if ((command->flags & COMMAND_WRITE) && irregular_keys(command, args, count, found, context))
+    if ((command->flags & COMMAND_MOVABLE_KEYS) &&
+        irregular_keys(command, args, count, found, context))
         return;
     int64_t end = (int64_t)count;
     VEC_FOREACH (spec, command->specs) {

@@ -11,7 +11,7 @@ enum command_flags {
     COMMAND_BLOCKING = 1 << 3,
     COMMAND_NO_AUTH = 1 << 4,
     COMMAND_NO_MULTI = 1 << 5,
-    COMMAND_ADMIN = 1 << 6,
+    COMMAND_MOVABLE_KEYS = 1 << 6,
     COMMAND_KEYSPACE = 1 << 7,  /* it is about keys of any type */
     COMMAND_ALL_NODES = 1 << 8, /* on a Cluster, it is meant for every primary */
     COMMAND_CHANNELS = 1 << 9,  /* its "keys" are shard channels */

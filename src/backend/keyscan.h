@@ -2,9 +2,11 @@
 #pragma once
 
 #include "backend/batch.h"
+#include "base/bag.h"
 
 struct keyscan {
-    struct batch batch;
+    struct batch ahead; /* the next round, in flight */
+    struct bag replies;
     struct buf glob;
     int64_t count;
     VEC(struct keyscan_node {

@@ -5,6 +5,7 @@
 /* crc[k][b] is the CRC-16/XMODEM of byte b and then k zero bytes, for taking eight at a time. */
 static uint16_t crc[8][256];
 static char tags[SLOT_COUNT][SLOT_TAG_LEN];
+static int16_t endings[SLOT_COUNT];
 
 __attribute__((constructor)) static void fill_crc(void)
 {
@@ -38,6 +39,22 @@ int slot_of(struct slice key)
     if (close && close > open + 1)
         key = (struct slice){open + 1, (size_t)(close - open) - 1};
     return hash(key);
+}
+
+/* A CRC is linear: changing the last bytes changes the slot in a way that depends on them alone. */
+static void fill_endings(void)
+{
+    for (int n = 0; n < 1000; n++) {
+        char change[] = {(char)(n / 100), (char)(n / 10 % 10), (char)(n % 10)};
+        endings[hash((struct slice){change, sizeof(change)})] = (int16_t)(n + 1);
+    }
+}
+
+int slot_find_last_digits(struct slice key, int slot)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, fill_endings);
+    return endings[hash(key) ^ slot] - 1;
 }
 
 static void fill_tags(void)

@@ -10,6 +10,11 @@ int slot_of(struct slice key);
  * names, so this never changes. */
 struct slice slot_tag(int slot);
 
+/* Keys that have no hash tag and differ only in three last digits all have different slots. Given
+ * such a key that ends in "000", returns the number that, in their place, puts it in `slot`; or -1.
+ */
+int slot_find_last_digits(struct slice key, int slot);
+
 /* The slots in an order that keeps all nodes at work: an odd stride reaches each one once. */
 static inline int slot_scattered(int turn)
 {

@@ -30,12 +30,6 @@ int64_t governor_limit(const struct governor *governor, const struct cluster_inf
     return MAX_OF(node->rss + free_bytes / MAX_OF(neighbours, 1), 1);
 }
 
-static void show(struct governor *governor)
-{
-    if (governor->progress->show)
-        governor->progress->show(governor->progress);
-}
-
 static const struct node_info *find_crowded(const struct governor *governor)
 {
     VEC_FOREACH (node, governor->info.nodes) {
@@ -61,7 +55,7 @@ static bool outwait_forks(struct governor *governor, struct error *err)
     bool sound;
     while ((sound = info_read(governor->backend, 0, &governor->info, err)) && is_forked(governor)) {
         governor->progress->activity = "paused for a snapshot";
-        show(governor);
+        governor->progress->show(governor->progress);
         loop_sleep(governor->backend->loop, SLEEP_US);
     }
     governor->progress->activity = activity;
@@ -94,7 +88,7 @@ static bool check(struct governor *governor, struct error *err)
 bool governor_breathe(struct governor *governor, int64_t moved, struct error *err)
 {
     governor->progress->done += moved;
-    show(governor);
+    governor->progress->show(governor->progress);
     if (governor->rate) {
         int64_t now = clock_us();
         governor->free_at_us =

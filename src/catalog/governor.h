@@ -8,7 +8,7 @@
 struct progress {
     const char *activity;                    /* static text */
     int64_t done, total;                     /* keys; the total is an estimate */
-    void (*show)(struct progress *progress); /* optional; called often */
+    void (*show)(struct progress *progress); /* called often */
 };
 
 struct governor {

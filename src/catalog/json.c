@@ -107,24 +107,26 @@ static bool read_rule(json_t *json, struct rule *rule, struct error *err)
 {
     const char *kind = "", *id, *state;
     json_t *pattern, *excludes, *leaving;
-    json_int_t field, value, entries;
+    json_int_t db, field, value, entries;
     json_error_t why;
     json_unpack(json, "{ss}", "kind", &kind);
     rule->kind = index_of(kind, kind_names, RULE_KINDS);
     if (rule->kind == RULE_KINDS)
         return FAIL(err, "it has a rule of the kind '%s', which needs a newer keyfold",
                     quote(slice_of(kind)).text);
-    if (json_unpack_ex(json, &why, 0, "{ss ss si so so so sI sI sI}", "id", &id, "state", &state,
-                       "db", &rule->db, "pattern", &pattern, "excludes", &excludes, "leaving",
-                       &leaving, "max_field", &field, "max_value", &value, "max_entries", &entries))
+    if (json_unpack_ex(json, &why, 0, "{ss ss sI so so so sI sI sI}", "id", &id, "state", &state,
+                       "db", &db, "pattern", &pattern, "excludes", &excludes, "leaving", &leaving,
+                       "max_field", &field, "max_value", &value, "max_entries", &entries))
         return FAIL(err, "%s", quote(slice_of(why.text)).text);
     rule->state = index_of(state, state_names[rule->kind], RULE_STATES);
+    rule->db = (int)db;
     rule->max_field = field;
     rule->max_value = value;
     rule->max_entries = entries;
-    if (rule->state == RULE_STATES || !read_name(id, rule->id, RULE_ID_LEN) || rule->db < 0 ||
-        field < 1 || field > UINT8_MAX || value < 1 || entries < 1)
-        return FAIL(err, "a rule has an impossible state, id, database or limit");
+    if (rule->state == RULE_STATES || !read_name(id, rule->id, RULE_ID_LEN) || !*id || db < 0 ||
+        db > INT32_MAX || !json_is_array(excludes) || !json_is_array(leaving) || field < 1 ||
+        field > UINT8_MAX || value < 1 || entries < 1)
+        return FAIL(err, "a rule has an impossible state, id, database, list or limit");
     rule->pattern = read_pattern(pattern, err);
     return rule->pattern && read_patterns(excludes, &rule->excludes, err) &&
            read_patterns(leaving, &rule->leaving, err);

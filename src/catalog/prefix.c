@@ -42,33 +42,37 @@ bool prefix_list_databases(struct backend *backend, struct db_list *dbs, struct 
     return sound;
 }
 
-static bool check_database(struct backend *backend, int db, int64_t most_keys, struct error *err)
+static bool check_database(struct backend *backend, int db, int64_t most_keys,
+                           const struct prefix_onlooker *onlooker, struct error *err)
 {
     struct keyscan scan;
-    bool sound = true;
-    keyscan_init(&scan, backend, backend_own_lane(backend, db, false), SLICE(RESERVED_PREFIX "*"),
-                 SCAN_COUNT);
+    bool sound = true, showing = onlooker && onlooker->db == db;
+    keyscan_init(&scan, backend, backend_own_lane(backend, db, false), SLICE(""), SCAN_COUNT);
     for (int64_t seen = 0; sound && seen < most_keys && !keyscan_finished(&scan);
          seen += SCAN_COUNT) {
+        buf_set(&scan.glob, showing ? SLICE("*") : SLICE(RESERVED_PREFIX "*"));
         sound = keyscan_next(&scan, err);
-        for (size_t i = 0; sound && i < scan.keys.count; i++)
-            sound = prefix_is_own(scan.keys.items[i]) ||
-                    FAIL(err,
-                         "an application already uses the prefix " RESERVED_PREFIX
-                         ", which keyfold needs for itself: "
-                         "database %d has the key '%s'. Rename those keys first",
-                         db, quote(scan.keys.items[i]).text);
+        VEC_FOREACH (key, scan.keys) {
+            if (sound && key_is_reserved(*key) && !prefix_is_own(*key))
+                sound = FAIL(err,
+                             "an application already uses the prefix " RESERVED_PREFIX
+                             ", which keyfold needs for itself: database %d has the key '%s'. "
+                             "Rename those keys first",
+                             db, quote(*key).text);
+            showing = showing && onlooker->see(onlooker->context, *key);
+        }
     }
     keyscan_deinit(&scan);
     return sound;
 }
 
-bool prefix_check_unused(struct backend *backend, int64_t most_keys, struct error *err)
+bool prefix_check_unused(struct backend *backend, int64_t most_keys,
+                         const struct prefix_onlooker *onlooker, struct error *err)
 {
     struct db_list dbs = {0};
     bool sound = prefix_list_databases(backend, &dbs, err);
     for (size_t i = 0; sound && i < dbs.count; i++)
-        sound = check_database(backend, dbs.items[i], most_keys, err);
+        sound = check_database(backend, dbs.items[i], most_keys, onlooker, err);
     VEC_FREE(dbs);
     return sound;
 }

@@ -5,8 +5,17 @@
 
 /* Whether a key has the shape of keyfold's own: kf:KIND:{tag}..., of a kind that it uses. */
 bool prefix_is_own(struct slice key);
-/* Scans every database, and stops after about `most_keys` on each node. Waits. */
-MUST_CHECK bool prefix_check_unused(struct backend *backend, int64_t most_keys, struct error *err);
+/* Someone with a use for the keys of one database, which then need not be scanned twice. */
+struct prefix_onlooker {
+    int db;
+    bool (*see)(void *context, struct slice key); /* false: it wants no more */
+    void *context;
+};
+
+/* Scans every database, and stops after about `most_keys` on each node. `onlooker` may be NULL.
+ * Waits. */
+MUST_CHECK bool prefix_check_unused(struct backend *backend, int64_t most_keys,
+                                    const struct prefix_onlooker *onlooker, struct error *err);
 /* The databases that hold keys on some primary. The caller frees the list. Waits. */
 struct db_list {
     int *items;

@@ -1,5 +1,6 @@
 #include "pack/answer.h"
 
+#include "pack/rdb.h"
 #include "resp/reply.h"
 #include "resp/write.h"
 
@@ -72,44 +73,15 @@ static bool answer_getrange(const struct question *question, struct buf *out)
     return true;
 }
 
-static uint64_t crc64_jones(struct slice bytes)
-{
-    uint64_t crc = 0;
-    for (size_t i = 0; i < bytes.len; i++) {
-        crc ^= (unsigned char)bytes.ptr[i];
-        for (int bit = 0; bit < 8; bit++)
-            crc = crc >> 1 ^ (crc & 1 ? UINT64_C(0x95ac9329ac4bc9b5) : 0);
-    }
-    return crc;
-}
-
-static void add_little_endian(struct buf *out, uint64_t value, int bytes)
-{
-    for (int i = 0; i < bytes; i++)
-        buf_add_byte(out, (int)(value >> 8 * i & 0xff));
-}
-
-/* type 0, the string as RDB has it (never compressed), the server's RDB version:2, CRC:8 */
+/* The stand-in's payload ends with the server's RDB version and a CRC. */
 static bool answer_dump(const struct question *question, struct buf *out)
 {
-    struct slice value = question->keys->value, model = resp_peek(question->server_reply).text;
+    struct slice model = resp_peek(question->server_reply).text;
     if (model.len < 10)
         return false;
     struct buf dump = {0};
-    int64_t number = slice_int_or(value, INT64_MAX);
-    buf_add_byte(&dump, 0);
-    if (number == (int32_t)number) {
-        int size = number == (int8_t)number ? 0 : number == (int16_t)number ? 1 : 2;
-        buf_add_byte(&dump, 0xc0 | size);
-        add_little_endian(&dump, (uint64_t)number, 1 << size);
-    } else {
-        if (value.len >= 64)
-            buf_add_byte(&dump, 0x40 | (int)(value.len >> 8));
-        buf_add_byte(&dump, (int)(value.len & 0xff));
-        buf_add(&dump, value);
-    }
-    buf_add(&dump, (struct slice){model.ptr + model.len - 10, 2});
-    add_little_endian(&dump, crc64_jones(buf_slice(&dump)), 8);
+    const unsigned char *version = (const unsigned char *)model.ptr + model.len - 10;
+    rdb_write_string(&dump, question->keys->value, version[0] | (unsigned)version[1] << 8);
     resp_add_bulk(out, buf_slice(&dump));
     buf_deinit(&dump);
     return true;

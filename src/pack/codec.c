@@ -1,5 +1,9 @@
 #include "pack/codec.h"
 
+#include <ctype.h>
+
+#include "backend/slot.h"
+
 enum {
     TAG_ESCAPE = 0x80,
     TAG_HEX_LOWER = 0x81, /* + 1 for an odd number of digits */
@@ -11,7 +15,7 @@ enum {
     TAG_INT = 0x90, /* to 9F */
     TAG_LAST = 0xBF,
 };
-enum { UUID_LEN = 36, UUID_BYTES = 16, SHORTEST_HEX = 4 };
+enum { UUID_LEN = 36, UUID_BYTES = 16, SHORTEST_HEX = 4, IMPLIED_DIGITS = 3 };
 
 /* A hex digit's value, with flags for its kind. */
 enum { LOWER = 0x10, UPPER = 0x20, DIGIT = 0x40 };
@@ -121,6 +125,44 @@ bool codec_decode(struct slice body, struct buf *value)
     return true;
 }
 
+/* Whether the key is its pattern's prefix, with no hash tag, and then a number with no leading
+ * zero. */
+static bool is_numbered(const struct pattern *pattern, struct slice key, size_t capture_len)
+{
+    struct slice prefix = pattern_prefix(pattern);
+    if (pattern_capture_count(pattern) != 1 || capture_len == 0 ||
+        prefix.len + capture_len != key.len || key.ptr[prefix.len] == '0')
+        return false;
+    for (size_t i = prefix.len; i < key.len; i++)
+        if (!isdigit((unsigned char)key.ptr[i]))
+            return false;
+    return !slice_contains(prefix, SLICE("{"));
+}
+
+static void encode_last_capture(const struct pattern *pattern, struct slice key,
+                                struct slice capture, struct buf *field)
+{
+    if (!is_numbered(pattern, key, capture.len)) {
+        codec_encode(capture, pattern_capture_count(pattern) == 1, field);
+    } else if (capture.len > IMPLIED_DIGITS) {
+        codec_encode(slice_head(capture, capture.len - IMPLIED_DIGITS), true, field);
+    } else {
+        buf_add_byte(field, TAG_ESCAPE);
+        buf_add(field, capture);
+    }
+}
+
+/* Completes the key that starts at `start`. */
+static bool add_implied_digits(struct buf *key, size_t start, int slot)
+{
+    buf_add(key, SLICE("000"));
+    int digits = slot_find_last_digits(slice_from(buf_slice(key), start), slot);
+    for (size_t i = 1, rest = (size_t)digits; i <= IMPLIED_DIGITS; i++, rest /= 10)
+        key->ptr[key->len - i] = (char)('0' + rest % 10);
+    key->len = digits < 0 ? start : key->len;
+    return digits >= 0;
+}
+
 bool codec_key_to_field(const struct pattern *pattern, struct slice key, size_t max_field,
                         struct buf *field)
 {
@@ -135,7 +177,7 @@ bool codec_key_to_field(const struct pattern *pattern, struct slice key, size_t 
         field->ptr[length_at] = (char)(field->len - length_at - 1);
     }
     if (count)
-        codec_encode(captures[count - 1], count == 1, field);
+        encode_last_capture(pattern, key, captures[count - 1], field);
     /* The empty field is the bucket's header. */
     if (field->len == start)
         buf_add_byte(field, TAG_ESCAPE);
@@ -145,10 +187,12 @@ bool codec_key_to_field(const struct pattern *pattern, struct slice key, size_t 
     return false;
 }
 
-bool codec_field_to_key(const struct pattern *pattern, struct slice field, struct buf *key)
+bool codec_field_to_key(const struct pattern *pattern, int slot, struct slice field,
+                        struct buf *key)
 {
     size_t count = pattern_capture_count(pattern), ends[PATTERN_MAX_CAPTURES], start = key->len;
     bool sound = field.len && field.len <= CODEC_MAX_FIELD;
+    bool escaped = sound && (unsigned char)field.ptr[0] == TAG_ESCAPE;
     /* The captures are decoded where the key will stand, and the key behind them. */
     for (size_t i = 0; i < count && sound; i++) {
         bool last = i + 1 == count;
@@ -171,7 +215,8 @@ bool codec_field_to_key(const struct pattern *pattern, struct slice field, struc
     pattern_expand(pattern, captures, key);
     key->len -= decoded;
     memmove(key->ptr + start, key->ptr + start + decoded, key->len - start);
-    return true;
+    return escaped || !is_numbered(pattern, slice_from(buf_slice(key), start), decoded) ||
+           add_implied_digits(key, start, slot);
 }
 
 struct entry codec_open_entry(struct slice stored)

@@ -16,7 +16,8 @@
  *     87 deadline:6 body                           one with a TTL
  *     88 moved:1 pins:4 token:4 deadline:6         a note about a key that is not packed
  *
- * A field is the bodies of the pattern's captures, each but the last behind a byte of length.
+ * A field is the bodies of the pattern's captures, each but the last behind a byte of length. Of a
+ * key such as user:1234567 it leaves out the last three digits, which the slot determines.
  * Pure functions: any thread. */
 #pragma once
 
@@ -49,7 +50,7 @@ static inline bool codec_is_hyperloglog(struct slice value)
 MUST_CHECK bool codec_key_to_field(const struct pattern *pattern, struct slice key,
                                    size_t max_field, struct buf *field);
 /* Appends the key. Fails on damage. */
-MUST_CHECK bool codec_field_to_key(const struct pattern *pattern, struct slice field,
+MUST_CHECK bool codec_field_to_key(const struct pattern *pattern, int slot, struct slice field,
                                    struct buf *key);
 
 struct entry {

@@ -70,7 +70,8 @@ static bool drain_bucket(struct drain *drain, struct bucket bucket, struct conte
         return damaged(drain, bucket, err);
     while (contents_next(&contents, &field, &entry)) {
         drain->key.len = 0;
-        if (entry.kind == ENTRY_DAMAGED || !codec_field_to_key(rule->pattern, field, &drain->key))
+        if (entry.kind == ENTRY_DAMAGED ||
+            !codec_field_to_key(rule->pattern, bucket.slot, field, &drain->key))
             return damaged(drain, bucket, err);
         if (entry.kind != ENTRY_VALUE ||
             (rule->state != RULE_DRAINING &&

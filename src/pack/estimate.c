@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/bag.h"
+#include "pack/rdb.h"
 #include "pack/walk.h"
 #include "resp/write.h"
 
@@ -21,18 +22,9 @@ enum {
 /* Size classes waste about this much of a listpack. */
 static const double rounding = 1.09;
 
-static int64_t listpack_bytes(struct slice text)
+static int64_t listpack_bytes(struct slice field, struct slice entry)
 {
-    int64_t number;
-    if (!slice_to_int(text, &number) || number == INT64_MIN)
-        return (int64_t)text.len + (text.len < 64 ? 2 : text.len < 126 ? 3 : 4);
-    int64_t size = llabs(number);
-    return number >= 0 && number < 128 ? 2
-           : size < 1 << 12            ? 3
-           : size < 1 << 15            ? 4
-           : size < 1 << 23            ? 5
-           : size <= INT32_MAX         ? 6
-                                       : 10;
+    return (int64_t)(rdb_element_size(field) + rdb_element_size(entry));
 }
 
 static int64_t native_bytes(struct slice key, struct slice value, bool timed)
@@ -111,7 +103,7 @@ static struct node_estimate measure(struct batch *batch, const struct rule *rule
         /* MEMORY USAGE leaves out the key's share of the tables. */
         sum.native_bytes += usage ? usage + 16 + (ttl >= 0 ? 40 : 0)
                                   : native_bytes(bag_at(keys, i), value.text, ttl >= 0);
-        sum.packed_bytes += listpack_bytes(buf_slice(&field)) + listpack_bytes(buf_slice(&entry));
+        sum.packed_bytes += listpack_bytes(buf_slice(&field), buf_slice(&entry));
     }
     buf_deinit(&field);
     buf_deinit(&entry);
@@ -155,7 +147,7 @@ bool estimate_packing(struct backend *backend, const struct rule *rule,
     return sound;
 }
 
-static void measure_bucket(const struct rule *rule, struct contents contents,
+static void measure_bucket(const struct rule *rule, int slot, struct contents contents,
                            struct node_estimate *sum)
 {
     struct buf key = {0}, value = {0};
@@ -163,13 +155,13 @@ static void measure_bucket(const struct rule *rule, struct contents contents,
     struct entry entry;
     while (contents_next(&contents, &field, &entry)) {
         key.len = value.len = 0;
-        if (entry.kind != ENTRY_VALUE || !codec_field_to_key(rule->pattern, field, &key) ||
+        if (entry.kind != ENTRY_VALUE || !codec_field_to_key(rule->pattern, slot, field, &key) ||
             !codec_decode(entry.body, &value))
             continue;
         sum->keys++;
         sum->native_bytes += native_bytes(buf_slice(&key), buf_slice(&value), entry.deadline);
-        sum->packed_bytes += listpack_bytes(field) + listpack_bytes(entry.body) +
-                             (entry.deadline ? CODEC_DEADLINE_BYTES : 0);
+        sum->packed_bytes +=
+            listpack_bytes(field, entry.body) + (entry.deadline ? CODEC_DEADLINE_BYTES : 0);
     }
     buf_deinit(&key);
     buf_deinit(&value);
@@ -197,7 +189,7 @@ bool estimate_unpacking(struct backend *backend, const struct rule *rule,
             buckets += contents.fields > 0;
             for (size_t n = 0; n < info->nodes.count; n++)
                 if (info->nodes.items[n].node == owner)
-                    measure_bucket(rule, contents, &sums[n]);
+                    measure_bucket(rule, walk.round.items[i].slot, contents, &sums[n]);
         }
     }
     for (size_t n = 0; n < info->nodes.count; n++) {

@@ -151,7 +151,7 @@ static const char *entry_fault(struct inspection *inspection, const struct subje
 {
     const struct rule *rule = subject->rule;
     inspection->key.len = inspection->field.len = inspection->value.len = 0;
-    if (!codec_field_to_key(rule->pattern, field, &inspection->key) ||
+    if (!codec_field_to_key(rule->pattern, subject->bucket.slot, field, &inspection->key) ||
         !codec_key_to_field(rule->pattern, buf_slice(&inspection->key), CODEC_MAX_FIELD,
                             &inspection->field) ||
         !slice_equal(field, buf_slice(&inspection->field)))

@@ -61,7 +61,7 @@ static bool take_keys(struct lister *lister, struct contents contents, int64_t n
     while (contents_next(&contents, &field, &entry)) {
         lister->key.len = 0;
         lister->seen++;
-        if (!codec_field_to_key(listing->rule->pattern, field, &lister->key))
+        if (!codec_field_to_key(listing->rule->pattern, lister->next.slot, field, &lister->key))
             return false;
         struct slice key = buf_slice(&lister->key);
         if (listing->match && !pattern_match(listing->match, key, NULL))

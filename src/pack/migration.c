@@ -1,12 +1,13 @@
 #include "pack/migration.h"
 
 #include "base/clock.h"
+#include "catalog/prefix.h"
 #include "pack/drain.h"
 #include "pack/preflight.h"
 #include "pack/survey.h"
 
 enum {
-    ROUND_KEYS = 512,
+    ROUND_KEYS = 256,
     SCAN_COUNT = 2000,
     WINDOW_BYTES = 256 << 20,
     RETRY_US = 100 * 1000,
@@ -25,7 +26,8 @@ struct run {
     struct conditions conditions;
     struct governor governor;
     struct pace pace;
-    bool stopped; /* by the governor or another tool: not worth trying again */
+    struct mover *head_start; /* keys seen before the rule was published */
+    bool stopped;             /* by the governor or another tool: not worth trying again */
 };
 
 static struct rule *find_rule(const struct catalog *catalog, const struct migration *migration,
@@ -108,6 +110,9 @@ static bool fill(struct run *run, struct error *err)
     int64_t give_up_ms = INT64_MAX;
     int missing = SLOT_COUNT;
     run->migration->progress.activity = "packing";
+    /* Whatever this misses, the survey will find. */
+    if (!mover_flush(run->head_start, err) && run->stopped)
+        return false;
     for (;;) {
         bool sound = survey_run(&survey, err);
         int was_missing = missing, example = 0;
@@ -209,11 +214,31 @@ static bool erase_if_empty(struct run *run, struct error *err)
     return sound;
 }
 
+static bool gather(void *context, struct slice key)
+{
+    struct run *run = context;
+
+    return !run->migration->dry_run && mover_gather(run->head_start, key);
+}
+
+/* Once there is a rule, the prefix is keyfold's. Until then it takes a whole scan to tell. */
+static bool check_prefix(struct run *run, struct error *err)
+{
+    struct backend *backend = run->watch->backend;
+    run->head_start = mover_new(backend, run->rule, run->conditions, &run->pace);
+    run->migration->progress.activity = "scanning";
+    run->migration->progress.show(&run->migration->progress);
+    return catalog_has_rules(run->watch->current, -1) ||
+           prefix_check_unused(backend, INT64_MAX,
+                               &(struct prefix_onlooker){run->rule->db, gather, run}, err);
+}
+
 static bool pack(struct run *run, struct error *err)
 {
     struct migration *migration = run->migration;
     if (!conditions_read(run->watch->backend, !migration->dry_run, &run->conditions, err) ||
-        !draft_rule(run, err) || !preflight_pack(migration, run->rule, run->conditions, err))
+        !draft_rule(run, err) || !preflight_pack(migration, run->rule, run->conditions, err) ||
+        !check_prefix(run, err))
         return false;
     if (migration->dry_run)
         return true;
@@ -291,6 +316,8 @@ static bool migrate(struct migration *migration, bool (*steps)(struct run *, str
     };
     bool sound = steps(&run, err);
     let_go(&run);
+    if (run.head_start)
+        mover_free(run.head_start);
     catalog_free(run.own);
     governor_deinit(&run.governor);
     return sound;

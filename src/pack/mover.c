@@ -3,9 +3,10 @@
 #include <assert.h>
 
 #include "base/bag.h"
+#include "pack/rdb.h"
 #include "resp/write.h"
 
-enum { TRUSTED_AFTER = 2000 };
+enum { TRUSTED_AFTER = 2000, CREATED_PER_ROUND = 512, LARGE_WINDOW_BYTES = 1 << 20 };
 
 /* Keys of one bucket, on their way: fetched in one round and moved in the next. */
 struct bundle {
@@ -131,8 +132,8 @@ static void add_fetch(struct mover *mover, struct bundle *bundle)
     size_t count = bag_count(&bundle->fields);
     for (size_t i = 0; i < count; i++) {
         mover->scratch.len = 0;
-        bool sound =
-            codec_field_to_key(mover->rule->pattern, bag_at(&bundle->fields, i), &mover->scratch);
+        bool sound = codec_field_to_key(mover->rule->pattern, bundle->bucket.slot,
+                                        bag_at(&bundle->fields, i), &mover->scratch);
         assert(sound);
         bag_add(&bundle->keys, buf_slice(&mover->scratch));
     }
@@ -157,50 +158,65 @@ static void add_fetch(struct mover *mover, struct bundle *bundle)
     script_end(out, count);
 }
 
-/* Chooses the keys that can move, and appends their values and then their bodies to `tail`. */
-static size_t choose(struct mover *mover, const struct bundle *bundle, struct slice values,
-                     bool *chosen, struct buf *tail)
+/* Whether the key can move with this value. If so, its body is left in the scratch buffer. */
+static bool can_move(struct mover *mover, struct slice key, struct resp_item value)
 {
-    size_t limit = conditions_entry_limit(mover->conditions, mover->rule), count = 0;
-    struct buf bodies = {0};
-    resp_next(&values);
-    for (size_t i = 0; i < bag_count(&bundle->keys); i++) {
-        struct resp_item value = resp_next(&values);
-        mover->scratch.len = 0;
-        chosen[i] = value.type == RESP_STRING && value.text.len <= codec_longest_value(limit);
-        if (chosen[i])
-            codec_encode(value.text, true, &mover->scratch);
-        /* From the script, nil may stand for a large value. */
-        if (chosen[i])
-            mover->trusted++;
-        else if (value.type == RESP_STRING || !fetches_blindly(mover))
-            mover->trusted = 0;
-        chosen[i] &= !mover->only_looks && mover->scratch.len <= limit &&
-                     !codec_is_hyperloglog(value.text) &&
-                     !pattern_list_matches(&mover->rule->leaving, bag_at(&bundle->keys, i));
-        if (chosen[i]) {
-            resp_add_bulk(tail, value.text);
-            resp_add_bulk(&bodies, buf_slice(&mover->scratch));
-            count++;
-        }
-    }
-    buf_add(tail, buf_slice(&bodies));
-    buf_deinit(&bodies);
-    return count;
+    size_t limit = conditions_entry_limit(mover->conditions, mover->rule);
+    bool small = value.type == RESP_STRING && value.text.len <= codec_longest_value(limit);
+    /* From the script, nil may stand for a large value. */
+    if (small)
+        mover->trusted++;
+    else if (value.type == RESP_STRING || !fetches_blindly(mover))
+        mover->trusted = 0;
+    if (!small || mover->only_looks || codec_is_hyperloglog(value.text) ||
+        slice_contains(value.text, slice_of(mover->separator)) ||
+        pattern_list_matches(&mover->rule->leaving, key))
+        return false;
+    mover->scratch.len = 0;
+    codec_encode(value.text, true, &mover->scratch);
+    return mover->scratch.len <= limit;
 }
 
+static void add_counted(struct buf *out, struct slice bytes)
+{
+    buf_add_byte(out, (int)(bytes.len >> 8));
+    buf_add_byte(out, (int)(bytes.len & 0xff));
+    buf_add(out, bytes);
+}
+
+/* Each argument costs Redis about as much as moving a key does, so all but the keys go in a few
+ * long ones. */
 static void add_move(struct mover *mover, struct batch *batch, const struct bundle *bundle,
                      struct slice values)
 {
-    bool chosen[BUCKET_MAX_FIELDS];
-    struct buf tail = {0};
     const struct rule *rule = mover->rule;
-    size_t count = bag_count(&bundle->keys),
-           candidates = choose(mover, bundle, values, chosen, &tail);
-    struct buf *out =
-        &batch_add_script(batch, bundle->bucket.slot, CALL_ONCE, &pack_scripts.move_in, count + 2,
-                          6 + count + 2 * candidates)
-             ->request;
+    bool chosen[BUCKET_MAX_FIELDS] = {0};
+    struct buf joined = {0}, pairs = {0}, others = {0}, image = {0};
+    size_t count = bag_count(&bundle->keys), candidates = 0;
+    rdb_begin_hash(&image);
+    rdb_add_element(&image, SLICE(""));
+    rdb_add_element(&image, SLICE(""));
+    resp_next(&values);
+    for (size_t i = 0; i < count; i++) {
+        struct resp_item value = resp_next(&values);
+        struct slice field = bag_at(&bundle->fields, i);
+        chosen[i] = can_move(mover, bag_at(&bundle->keys, i), value);
+        add_counted(chosen[i] ? &pairs : &others, field);
+        add_counted(chosen[i] ? &pairs : &others,
+                    chosen[i] ? buf_slice(&mover->scratch) : SLICE(""));
+        if (!chosen[i])
+            continue;
+        buf_add(&joined, candidates++ ? slice_of(mover->separator) : SLICE(""));
+        buf_add(&joined, value.text);
+        rdb_add_element(&image, field);
+        rdb_add_element(&image, buf_slice(&mover->scratch));
+    }
+    buf_add(&pairs, buf_slice(&others));
+    rdb_end_hash(&image, 2 + 2 * candidates);
+
+    struct buf *out = &batch_add_script(batch, bundle->bucket.slot, CALL_ONCE,
+                                        &pack_scripts.move_in, count + 2, 10)
+                           ->request;
     add_bag(out, &bundle->keys, chosen, true);
     add_bag(out, &bundle->keys, chosen, false);
     bucket_add_key(out, rule, bundle->bucket);
@@ -211,11 +227,14 @@ static void add_move(struct mover *mover, struct batch *batch, const struct bund
     resp_add_bulk_int(out, mover->conditions.evicts_timed);
     resp_add_bulk_int(out, rule->db);
     resp_add_bulk_int(out, (int64_t)candidates);
-    add_bag(out, &bundle->fields, chosen, true);
-    add_bag(out, &bundle->fields, chosen, false);
-    buf_add(out, buf_slice(&tail));
+    resp_add_text(out, mover->separator);
+    struct buf *parts[] = {&joined, &pairs, &image};
+    for (size_t i = 0; i < COUNT_OF(parts); i++) {
+        resp_add_bulk(out, buf_slice(parts[i]));
+        buf_deinit(parts[i]);
+    }
     script_end(out, count + 2);
-    buf_deinit(&tail);
+    buf_deinit(&others);
 }
 
 /* Results */
@@ -312,13 +331,13 @@ static void clear_stage(struct mover_stage *stage)
     stage->bundles.count = 0;
 }
 
-/* Fetches for `next`, and turns the values into its moves while Redis runs those of `current`. */
+/* While Redis runs the moves of `current`, turns fetched values into those of `next`, and chooses
+ * what to fetch after that. */
 static bool run_round(struct mover *mover, struct mover_stage *current, struct mover_stage *next,
                       struct error *err)
 {
     struct mover_stage *fetching = &mover->fetching;
     bool sound = true;
-    plan_round(mover, next);
     batch_start(&fetching->batch, NULL);
     batch_start(&current->batch, NULL);
     batch_wait(&fetching->batch);
@@ -332,22 +351,48 @@ static bool run_round(struct mover *mover, struct mover_stage *current, struct m
             VEC_PUSH(next->bundles, bundle);
         }
     }
+    clear_stage(fetching);
+    plan_round(mover, next);
     batch_wait(&current->batch);
     for (size_t i = 0; i < current->batch.count; i++)
         sound &= take_result(mover, current->bundles.items[i], batch_step(&current->batch, i), err);
-    clear_stage(fetching);
     clear_stage(current);
     return sound;
 }
 
+/* Made later, each bucket's key would land in a hole left by a native key, and keep a whole page of
+ * Redis's heap resident. Only an economy, so failures do not matter. */
+static bool create_first_buckets(struct mover *mover, struct error *err)
+{
+    struct batch *batch = &mover->fetching.batch;
+    for (int turn = 0; turn < SLOT_COUNT; turn++) {
+        struct bucket first = {.slot = slot_scattered(turn)};
+        struct own_key name = bucket_key(mover->rule, first);
+        if (mover->window[first.slot].len)
+            resp_add_command(&batch_add(batch, first.slot, CALL_ONCE)->request, "HSETNX %b %s %b",
+                             OWN_KEY_SLICE(name), "", SLICE("\0\0N"));
+        if (batch->count < CREATED_PER_ROUND && turn + 1 < SLOT_COUNT)
+            continue;
+        batch_run(batch);
+        batch_clear(batch);
+        if (!mover->pace->breathe(mover->pace, 0, err))
+            return false;
+    }
+    return true;
+}
+
 bool mover_flush(struct mover *mover, struct error *err)
 {
+    if (mover->window_bytes > LARGE_WINDOW_BYTES && !mover->moved && !mover->idle_s &&
+        !create_first_buckets(mover, err))
+        return false;
     mover->next_slot = mover->window_bytes ? 0 : SLOT_COUNT;
     mover->window_bytes = 0;
     for (size_t round = 0;; round++) {
         struct mover_stage *current = &mover->stages[round % 2],
                            *next = &mover->stages[1 - round % 2];
-        if (!current->bundles.count && !mover->waiting.count && mover->next_slot == SLOT_COUNT)
+        if (!current->bundles.count && !mover->fetching.bundles.count && !mover->waiting.count &&
+            mover->next_slot == SLOT_COUNT)
             return true;
         int64_t before = mover->moved;
         if (!run_round(mover, current, next, err) ||
@@ -356,17 +401,16 @@ bool mover_flush(struct mover *mover, struct error *err)
     }
 }
 
-bool mover_add(struct mover *mover, struct slice key, struct error *err)
+bool mover_gather(struct mover *mover, struct slice key)
 {
     const struct rule *rule = mover->rule;
     mover->scratch.len = 0;
-    if (key_is_reserved(key) || pattern_list_matches(&rule->excludes, key) ||
-        !codec_key_to_field(rule->pattern, key, (size_t)rule->max_field, &mover->scratch))
-        return true;
-    add_field(&mover->window[slot_of(key)], buf_slice(&mover->scratch));
-    mover->pace->scanned++;
-    mover->window_bytes += 1 + mover->scratch.len;
-    return mover->window_bytes < mover->pace->window_bytes || mover_flush(mover, err);
+    if (!key_is_reserved(key) && !pattern_list_matches(&rule->excludes, key) &&
+        codec_key_to_field(rule->pattern, key, (size_t)rule->max_field, &mover->scratch)) {
+        add_field(&mover->window[slot_of(key)], buf_slice(&mover->scratch));
+        mover->window_bytes += 1 + mover->scratch.len;
+    }
+    return mover->window_bytes < mover->pace->window_bytes;
 }
 
 struct mover *mover_new(struct backend *backend, const struct rule *rule,
@@ -378,6 +422,8 @@ struct mover *mover_new(struct backend *backend, const struct rule *rule,
     mover->conditions = conditions;
     mover->pace = pace;
     mover->layout = layout_new();
+    mover->separator[0] = '|';
+    random_name(mover->separator + 1, sizeof(mover->separator) - 2);
     memset(&mover->sound, 0xff, sizeof(mover->sound));
     struct lane *lane = backend_own_lane(backend, rule->db, false);
     batch_init(&mover->fetching.batch, backend, lane);

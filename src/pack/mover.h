@@ -14,7 +14,6 @@ struct pace {
     size_t round_keys;   /* at most, for each node */
     size_t window_bytes; /* of keys gathered before any is moved */
     int64_t scan_count;
-    int64_t scanned; /* kept up to date for `breathe`: keys seen that the rule covers */
 };
 
 enum { MOVER_FILTER_BITS = 1 << 20 };
@@ -36,6 +35,7 @@ struct mover {
     size_t window_bytes;
     int64_t trusted; /* values seen in a row that were small enough to fetch blindly */
     struct buf scratch;
+    char separator[10]; /* random, and with no end that is also its start */
     int next_slot;
     VEC(struct bundle *) waiting;
     /* While Redis runs one round's moves, the next round's are being made. */
@@ -48,8 +48,10 @@ struct mover {
 struct mover *mover_new(struct backend *backend, const struct rule *rule,
                         struct conditions conditions, struct pace *pace);
 void mover_free(struct mover *mover);
-/* Takes any native key; those that the rule does not claim are ignored. */
-MUST_CHECK bool mover_add(struct mover *mover, struct slice key, struct error *err);
+/* Takes any native key, and ignores it if the rule does not claim it. False once the window is
+ * full. */
+bool mover_gather(struct mover *mover, struct slice key);
+/* Moves the keys gathered. */
 MUST_CHECK bool mover_flush(struct mover *mover, struct error *err);
 /* May say yes wrongly, but not no. */
 bool mover_kept_natives_in(const struct mover *mover, struct bucket bucket);

@@ -2,7 +2,6 @@
 
 #include "base/units.h"
 #include "catalog/census.h"
-#include "catalog/prefix.h"
 #include "resp/write.h"
 
 static bool check_overlap(const struct catalog *catalog, const struct rule *rule, struct error *err)
@@ -107,9 +106,7 @@ bool preflight_pack(struct migration *migration, const struct rule *rule,
         !check_headroom(migration, true, err))
         return false;
     warn_of_scripts(migration);
-    /* Once there is a rule, the prefix is keyfold's. */
-    return catalog_has_rules(migration->watch->current, -1) ||
-           prefix_check_unused(backend, INT64_MAX, err);
+    return true;
 }
 
 bool preflight_unpack(struct migration *migration, const struct rule *rule, struct error *err)

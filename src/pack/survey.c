@@ -37,7 +37,7 @@ static bool scan(struct surveyor *surveyor, struct slice glob,
 
 static bool visit_native(struct surveyor *surveyor, struct slice key, struct error *err)
 {
-    return mover_add(surveyor->mover, key, err);
+    return mover_gather(surveyor->mover, key) || mover_flush(surveyor->mover, err);
 }
 
 static bool move_natives(struct surveyor *surveyor, struct error *err)

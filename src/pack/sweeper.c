@@ -39,7 +39,7 @@ static void add_events(struct sweeper *sweeper, const struct rule *rule, int slo
     for (resp_next(&fields);
          fields.len && (conditions.keyspace_events || conditions.keyevent_events);) {
         sweeper->key.len = 0;
-        if (!codec_field_to_key(rule->pattern, resp_next(&fields).text, &sweeper->key))
+        if (!codec_field_to_key(rule->pattern, slot, resp_next(&fields).text, &sweeper->key))
             continue;
         if (conditions.keyspace_events) {
             sweeper->channel.len = 0;

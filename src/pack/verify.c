@@ -86,7 +86,7 @@ static bool check_database(struct inspection *inspection, int db, struct error *
                  catalog_has_rules(inspection->catalog, db) ? SLICE("*")
                                                             : SLICE(RESERVED_PREFIX "*"),
                  SCAN_COUNT);
-    inspection_begin(inspection, scan.batch.lane);
+    inspection_begin(inspection, scan.ahead.lane);
     while (sound && !keyscan_finished(&scan)) {
         sound = keyscan_next(&scan, err);
         VEC_FOREACH (key, scan.keys) {

@@ -155,7 +155,7 @@ static bool examine_redis(struct process *process, struct error *err)
         station_open(&station, &server->uplink, "start", NULL, err) &&
         commands_load(&server->commands, station.backend, err) &&
         (station.watch.current->generation[0] ||
-         prefix_check_unused(station.backend, PREFIX_SAMPLE, err)) &&
+         prefix_check_unused(station.backend, PREFIX_SAMPLE, NULL, err)) &&
         (!server->tuning.must_authenticate || access_find_if_open(station.backend, &open, err));
     station_close(&station);
     return sound && (!open || FAIL(err,

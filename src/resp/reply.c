@@ -1,13 +1,11 @@
 #include "resp/reply.h"
 
-enum { MAX_LINE = 1024 * 1024 };
-
 /* Reads one item off the front of `input`, and sets `len` to its size without any elements. */
 static enum resp_status read_item(struct slice input, struct resp_item *item, size_t *len)
 {
     const char *newline = input.len ? memchr(input.ptr, '\n', input.len) : NULL;
     if (!newline)
-        return input.len > MAX_LINE ? RESP_INVALID : RESP_INCOMPLETE;
+        return RESP_INCOMPLETE;
     *len = (size_t)(newline - input.ptr) + 1;
     if (*len < 3 || newline[-1] != '\r')
         return RESP_INVALID;

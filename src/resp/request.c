@@ -50,10 +50,10 @@ static enum resp_status frame_argument(struct resp_parser *parser, struct slice 
                                        struct resp_limits limits, struct error *err)
 {
     size_t at = parser->at;
-    int64_t length;
+    int64_t length = 0;
     if (at == input.len)
         return RESP_INCOMPLETE;
-    if (!take_length(input, &at, &length))
+    if (input.ptr[at] != '\r' && !take_length(input, &at, &length))
         return input.len - at > MAX_LINE ? invalid(err, "too big bulk count string")
                                          : RESP_INCOMPLETE;
     if (input.ptr[parser->at] != '$') {
@@ -146,7 +146,7 @@ static size_t take_quoted_byte(struct slice s, char quote_mark, struct buf *word
 static bool take_word(struct slice *line, struct buf *word)
 {
     struct slice s = *line;
-    for (; s.len && !isspace((unsigned char)s.ptr[0]); s = slice_from(s, 1)) {
+    for (; s.len && !memchr(" \t\r\n", s.ptr[0], 4); s = slice_from(s, 1)) {
         char byte = s.ptr[0];
         if (byte != '"' && byte != '\'') {
             buf_add_byte(word, byte);
@@ -156,6 +156,8 @@ static bool take_word(struct slice *line, struct buf *word)
             s = slice_from(s, take_quoted_byte(s, byte, word));
         if (s.len == 0 || (s.len > 1 && !isspace((unsigned char)s.ptr[1])))
             return false;
+        s = slice_from(s, 1);
+        break;
     }
     *line = slice_trim(s);
     return true;

@@ -1,3 +1,4 @@
+#include "backend/slot.h"
 #include "pack/codec.h"
 
 #include "unit.h"
@@ -174,8 +175,8 @@ TEST(keys_survive_as_fields)
             assert_true(
                 codec_key_to_field(pattern, fenced(buf_slice(&key)), CODEC_MAX_FIELD, &field));
             assert_in_range(field.len - 1, 1, CODEC_MAX_FIELD);
-            assert_true(
-                codec_field_to_key(pattern, fenced(slice_from(buf_slice(&field), 1)), &back));
+            assert_true(codec_field_to_key(pattern, slot_of(buf_slice(&key)),
+                                           fenced(slice_from(buf_slice(&field), 1)), &back));
             assert_slice(slice_from(buf_slice(&back), 1), buf_slice(&key));
             assert_true(field.ptr[0] == '>' && back.ptr[0] == '>');
         }
@@ -212,6 +213,28 @@ TEST(keys_that_do_not_fit_add_nothing)
     pattern_free(pattern);
 }
 
+TEST(the_slot_gives_back_the_last_digits_of_a_number)
+{
+    struct error err;
+    struct pattern *pattern = pattern_new(SLICE("n:*"), &err);
+    struct buf key = {0}, field = {0}, back = {0};
+    for (int64_t number = 0; number < 12000; number++) {
+        buf_set(&key, SLICE("n:"));
+        buf_add_int(&key, number);
+        field.len = back.len = 0;
+        assert_true(codec_key_to_field(pattern, buf_slice(&key), 64, &field));
+        if (number >= 1000)
+            assert_int_equal(slice_int_or(buf_slice(&field), -1), number / 1000);
+        assert_true(
+            codec_field_to_key(pattern, slot_of(buf_slice(&key)), buf_slice(&field), &back));
+        assert_slice(buf_slice(&back), buf_slice(&key));
+    }
+    buf_deinit(&key);
+    buf_deinit(&field);
+    buf_deinit(&back);
+    pattern_free(pattern);
+}
+
 TEST(damaged_fields_add_nothing)
 {
     static const struct slice fields[] = {BYTES(""),       BYTES("\1x"),       BYTES("\3xy"),
@@ -219,7 +242,7 @@ TEST(damaged_fields_add_nothing)
     struct pattern *pattern = compile("*:*:*");
     struct buf key = {0}, field = {0};
     for (size_t i = 0; i < COUNT_OF(fields); i++) {
-        assert_false(codec_field_to_key(pattern, fenced(fields[i]), &key));
+        assert_false(codec_field_to_key(pattern, 0, fenced(fields[i]), &key));
         assert_int_equal(key.len, 0);
     }
     uint64_t seed = 3;
@@ -227,7 +250,7 @@ TEST(damaged_fields_add_nothing)
         key.len = field.len = 0;
         draw_text(&seed, turn % 4 ? "\1\2\5\x11\x80\x82\x85\x90x" : NULL, draw_below(&seed, 300),
                   &field);
-        if (codec_field_to_key(pattern, fenced(buf_slice(&field)), &key))
+        if (codec_field_to_key(pattern, 0, fenced(buf_slice(&field)), &key))
             assert_true(pattern_match(pattern, buf_slice(&key), NULL));
         else
             assert_int_equal(key.len, 0);
@@ -249,6 +272,7 @@ int main(void)
         cmocka_unit_test(an_entry_lives_through_its_last_millisecond),
         cmocka_unit_test(keys_survive_as_fields),
         cmocka_unit_test(keys_that_do_not_fit_add_nothing),
+        cmocka_unit_test(the_slot_gives_back_the_last_digits_of_a_number),
         cmocka_unit_test(damaged_fields_add_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

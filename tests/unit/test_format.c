@@ -73,7 +73,7 @@ TEST(keys_have_their_fields_hashes_and_buckets)
         uint32_t hash;
         const char *bucket; /* at depth 5 */
     } cases[] = {
-        {"media:<int>", "media:1234", BYTES("1234"), 0x03c86c, "kf:b:{7MW}:r2d2:12"},
+        {"media:<int>", "media:1234", BYTES("1"), 0x837a30, "kf:b:{7MW}:r2d2:16"},
         {"product:*", "product:0123456789abcdef0123456789abcdef",
          BYTES("\x81\x01\x23\x45\x67\x89\xab\xcd\xef\x01\x23\x45\x67\x89\xab\xcd\xef"), 0x24b935,
          "kf:b:{0rT}:r2d2:21"},

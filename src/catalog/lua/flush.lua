@@ -12,7 +12,7 @@ end
 local result = redis.pcall(unpack(args))
 for i, key in ipairs(keys) do
     if not result.err and type(kept[i]) == 'string' then
-        call('RESTORE', key, 0, kept[i])
+        redis.pcall('RESTORE', key, 0, kept[i])
     end
 end
 return result

@@ -41,10 +41,6 @@ elseif repair == 'due' then
         schedule(due, index_of(bucket), now())
     end
 else
-    local all = call('HGETALL', bucket)
-    call('DEL', bucket)
-    for i = 1, #all, 2 do
-        call('HSET', bucket, all[i], all[i + 1])
-    end
+    call('RESTORE', bucket, 0, call('DUMP', bucket), 'REPLACE')
 end
 return 1

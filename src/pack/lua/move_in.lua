@@ -2,72 +2,122 @@
 --
 -- keys: the candidates; the other native keys seen; the bucket; the due index
 -- args: the bucket's depth, its room, the longest entry, '1' if keys with a TTL stay native, the
---       database and the number of candidates; every key's field; each candidate's value as it was
---       read; each candidate's body
+--       database, the number of candidates; a random separator, and the candidates' values as they
+--       were read, joined by it; every key's field and body, each behind two bytes of length; a
+--       payload for RESTORE of a bucket that holds just the candidates
 -- result: {0, keys moved, keys left, keys found in both places, 1 if the due index changed},
 --         or {STALE | FULL, header}
 --#include pack/lua/include/bucket.lua
 --#include catalog/lua/include/due.lua
-local FIXED = 6
 local depth, room, limit = tonumber(args[1]), tonumber(args[2]), tonumber(args[3])
-local count, candidates = #keys - 2, tonumber(args[6])
+local timed_stay, candidates = args[4] == '1', tonumber(args[6])
+local separator, joined, encoded, image = args[7], args[8], args[9], args[10]
+local count = #keys - 2
 local bucket, due = keys[count + 1], keys[count + 2]
 local header = call('HGET', bucket, HEADER)
 if not has_depth(header, depth) then
     return {STALE, header}
 end
-
 local size = header and call('HLEN', bucket) or 1
-local entries = size > 1 and call('HMGET', bucket, unpack(args, FIXED + 1, FIXED + count)) or {}
+
+-- Asking each key for its deadline is a quarter of the work, and often no key has one.
+local any_timed = true
+if candidates > 8 then
+    local info = redis.pcall('INFO', 'keyspace')
+    any_timed = type(info) ~= 'string' or
+                not string.find(info, '\ndb' .. args[5] .. ':keys=%d+,expires=0,')
+end
+
+local values = candidates > 0 and call('MGET', unpack(keys, 1, candidates)) or {}
+local all_there, now_joined = pcall(table.concat, values, separator)
+local unchanged = all_there and now_joined == joined
+
+-- Replaces the bucket by the image, and puts back the little that it held. Fails, with no effect,
+-- if RESTORE is forbidden or the bucket held something about one of the candidates.
+local function restore_image()
+    local held = header and call('HGETALL', bucket) or {HEADER, with_natives(nil)}
+    if redis.pcall('RESTORE', bucket, 0, image, 'REPLACE').err then
+        return false
+    elseif call('HSET', bucket, unpack(held)) == size - 1 then
+        return true
+    end
+    -- Not DEL: once a key of a migrating slot is gone, a script cannot make it again.
+    local was_held = {}
+    for i = 1, #held, 2 do
+        was_held[held[i]] = true
+    end
+    for _, field in ipairs(call('HKEYS', bucket)) do
+        if not was_held[field] then
+            call('HDEL', bucket, field)
+        end
+    end
+    return false
+end
+
+-- The usual case takes no step for each key.
+if unchanged and candidates == count and not any_timed and size < candidates and
+    size + candidates <= room and restore_image() then
+    call('DEL', unpack(keys, 1, count))
+    return {0, count, 0, 0, 0}
+end
+
+local fields, bodies, at = {}, {}, 1
+for i = 1, count do
+    fields[i], bodies[i], at = struct.unpack('>Hc0Hc0', encoded, at)
+end
+local entries = size > 1 and call('HMGET', bucket, unpack(fields)) or {}
 for i = 1, candidates do
     size = size + (entries[i] and 0 or 1)
 end
-if size > room and candidates > 0 then
+if candidates > 0 and size > room then
     if depth < MAX_DEPTH then
         return {FULL, header}
     end
     limit = -1
 end
 
--- Asking each key for its deadline is a quarter of the work, and often no key has one.
-local any_timed = true
-if candidates > 8 then
-    local info = redis.pcall('INFO', 'keyspace')
-    any_timed = type(info) ~= 'string' or not string.find(info, '\ndb' .. args[5] .. ':keys=%d+,expires=0,')
+local read_from = 1
+local function next_value_read()
+    local ends = string.find(joined, separator, read_from, true) or #joined + 1
+    local value = sub(joined, read_from, ends - 1)
+    read_from = ends + #separator
+    return value
 end
 
-local values = candidates > 0 and call('MGET', unpack(keys, 1, candidates)) or {}
+-- The body and deadline with which a candidate can move, if it can.
+local function prepare(i, note)
+    local value, body = values[i], bodies[i]
+    if not unchanged and value ~= next_value_read() then
+        -- A counter that has moved on since it was read is its own body.
+        body = value and string.find(value, '^%-?%d+$') and value
+    end
+    local deadline = body and any_timed and call('PEXPIRETIME', keys[i]) or -1
+    if not body or (note and select(3, struct.unpack(NOTE_FORMAT, note)) > 0) then
+        return nil
+    elseif deadline < 0 then
+        return #body <= limit and body
+    end
+    return #body + TIMED_BYTES <= limit and not timed_stay and deadline < 2 ^ 47 and body, deadline
+end
+
 local stored, moving, moved, left, conflicts, earliest = {}, {}, 0, 0, 0, nil
 for i = 1, count do
-    local value, entry, body, deadline = values[i], entries[i], nil, nil
-    local is_note = entry and byte(entry) == NOTE
-    if value and value == args[FIXED + count + i] then
-        body = args[FIXED + count + candidates + i]
-    elseif value and string.find(value, '^%-?%d+$') then
-        body = value -- a counter that has moved on since it was read is its own body
+    local entry, body, deadline = entries[i], nil, nil
+    local note = entry and byte(entry) == NOTE and entry
+    if i <= candidates then
+        body, deadline = prepare(i, note)
     end
-    if body and any_timed then
-        deadline = call('PEXPIRETIME', keys[i])
-        deadline = deadline >= 0 and deadline or nil
-    end
-    if body and (#body + (deadline and TIMED_BYTES or 0) > limit or
-        (deadline and (args[4] == '1' or deadline >= 2 ^ 47)) or
-        (is_note and select(3, struct.unpack(NOTE_FORMAT, entry)) > 0)) then
-        body = nil
-    end
-
-    local native = value or call('EXISTS', keys[i]) == 1
-    if native and entry and not is_note then
+    local native = values[i] or call('EXISTS', keys[i]) == 1
+    if native and entry and not note then
         conflicts = conflicts + 1
-        call('HDEL', bucket, args[FIXED + i])
+        call('HDEL', bucket, fields[i])
     end
     if body then
         moved = moved + 1
         moving[moved] = keys[i]
-        stored[2 * moved - 1] = args[FIXED + i]
-        stored[2 * moved] = deadline and make_entry(body, deadline) or body
+        stored[2 * moved - 1], stored[2 * moved] = fields[i], make_entry(body, deadline)
         -- With a note gone, the sweeper may be able to lift the bucket's mark.
-        deadline = is_note and now() or deadline
+        deadline = note and now() or deadline
         earliest = deadline and math.min(earliest or deadline, deadline) or earliest
     elseif native then
         left = left + 1

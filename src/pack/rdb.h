@@ -1,0 +1,18 @@
+/* The little that keyfold writes of Redis's own serialization: payloads for RESTORE, which are a
+ * type, the value, an RDB version and a CRC. Every server reads those of older versions. Any
+ * thread. */
+#pragma once
+
+#include "base/buf.h"
+
+/* The payload of a string, uncompressed, and at most 16 KiB. */
+void rdb_write_string(struct buf *out, struct slice value, unsigned version);
+
+/* The payload of a small hash, written in three steps into an empty buffer. */
+void rdb_begin_hash(struct buf *out);
+/* A field or a value, of at most 4 KiB. */
+void rdb_add_element(struct buf *out, struct slice text);
+void rdb_end_hash(struct buf *out, size_t elements);
+
+/* What `text` takes in a listpack. */
+size_t rdb_element_size(struct slice text);
