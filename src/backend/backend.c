@@ -1,4 +1,6 @@
 /* A backend's life, and its lanes. */
+#include <utlist.h>
+
 #include "backend/internal.h"
 #include "base/clock.h"
 #include "resp/write.h"
@@ -38,7 +40,8 @@ struct lane *backend_user_lane(struct backend *backend, struct slice user, struc
     bool own = slice_equal(user, buf_slice(&target->user));
     VEC_FOREACH (known, backend->lanes) {
         struct lane *lane = *known;
-        if (lane->db == db && lane->resp3 == resp3 && slice_equal(buf_slice(&lane->user), user) &&
+        if (!lane->revoked && lane->db == db && lane->resp3 == resp3 &&
+            slice_equal(buf_slice(&lane->user), user) &&
             (own || slice_equal(buf_slice(&lane->password), password)))
             return lane;
     }
@@ -76,6 +79,10 @@ static void keep_house(struct timer *timer)
     VEC_FOREACH (sentinel, backend->discovery.sentinels)
         node_keep_house(*sentinel);
     discovery_tick(backend);
+    VEC_FOREACH (lane, backend->lanes)
+        if (lane_is_guarded(*lane) && !backend->closing &&
+            backend_owner(backend, SLOT_ANY)->admitted)
+            node_link(backend_owner(backend, SLOT_ANY), *lane, 0);
     drop_unused_lanes(backend);
 }
 
@@ -163,36 +170,45 @@ bool backend_has_version(const struct backend *backend, int major)
     return slice_int_or(slice_split(&version, '.'), 0) >= major;
 }
 
-/* A call that nobody waits for, and that owns its request. */
 struct errand {
     struct call call;
     struct buf request;
+    int64_t victim;
 };
 
 static void end_errand(struct call *call, UNUSED enum call_outcome outcome, struct slice reply)
 {
     struct errand *errand = CONTAINER_OF(call, struct errand, call);
-    /* It would keep its old name for good; its successor is born with the new one. */
-    if (resp_is_error(reply) && call->node->anchor)
-        conn_close(&call->node->anchor->conn, "it could not be renamed");
+    struct link *link = errand->victim ? NULL : call->node->anchor;
+    if (errand->victim)
+        DL_SEARCH_SCALAR(call->node->lent, link, id, errand->victim);
+    if (link && resp_is_error(reply))
+        conn_close(&link->conn, "Redis refused to change it");
     buf_deinit(&errand->request);
     free(errand);
+}
+
+void backend_run_errand(struct node *node, int64_t victim, const char *words, ...)
+{
+    struct errand *errand = mem_new(sizeof(*errand));
+    va_list args;
+    va_start(args, words);
+    resp_add_vcommand(&errand->request, words, args);
+    va_end(args);
+    errand->victim = victim;
+    errand->call = (struct call){.request = buf_slice(&errand->request),
+                                 .node = node,
+                                 .flags = CALL_CONTROL,
+                                 .done = end_errand};
+    backend_send(node->backend, &errand->call);
 }
 
 void backend_name_anchors(struct backend *backend, struct slice suffix)
 {
     buf_set(&backend->anchor_name, buf_slice(&backend->name));
     buf_add(&backend->anchor_name, suffix);
-    VEC_FOREACH (node, backend->nodes) {
-        if (!(*node)->anchor)
-            continue;
-        struct errand *errand = mem_new(sizeof(*errand));
-        /* Unlike CLIENT SETNAME, HELLO needs no permission and works while Redis is busy. */
-        resp_add_command(&errand->request, "HELLO 2 SETNAME %b", buf_slice(&backend->anchor_name));
-        errand->call = (struct call){.request = buf_slice(&errand->request),
-                                     .node = *node,
-                                     .flags = CALL_CONTROL,
-                                     .done = end_errand};
-        backend_send(backend, &errand->call);
-    }
+    /* Unlike CLIENT SETNAME, HELLO needs no permission and works while Redis is busy. */
+    VEC_FOREACH (node, backend->nodes)
+        if ((*node)->anchor)
+            backend_run_errand(*node, 0, "HELLO 2 SETNAME %b", buf_slice(&backend->anchor_name));
 }

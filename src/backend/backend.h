@@ -13,6 +13,7 @@
 struct node {
     struct backend *backend;
     struct address address, tls_name;
+    struct address hostname; /* as the Cluster announces it, or an empty host */
     size_t index;
     bool primary, sentinel;
     int first_slot; /* the lowest that it owns, or SLOT_ANY */
@@ -64,6 +65,7 @@ struct backend {
     struct lane *control; /* keyfold's own user, database 0, RESP2 */
     struct lane *scratch; /* the same, on connections whose user callers may change */
     struct lane *sentinel;
+    uint64_t revocations; /* of lanes */
 
     struct call_queue delayed;
     uint64_t sequence;
@@ -85,13 +87,16 @@ void backend_free(struct backend *backend);
 void backend_reconfigure(struct backend *backend, SSL_CTX *tls, int64_t timeout_ms);
 
 void backend_send(struct backend *backend, struct call *call);
-/* Hastens the end of a private call, by closing its connection if it has one. */
-void backend_cancel(struct call *call);
+/* Hastens the end of a blocking call. With `how` ("TIMEOUT" or "ERROR") Redis is asked to end it,
+ * so a reply that is on its way still arrives; with NULL, its connection is closed. */
+void backend_cancel(struct call *call, const char *how);
 /* Whether a new call for `slot` in `lane` would go out right behind `call`, which is on its first
  * try. */
 bool backend_would_follow(struct backend *backend, const struct call *call, int slot,
                           const struct lane *lane);
 
+/* Finds the node, or adds it. */
+struct node *node_at(struct backend *backend, const struct address *address);
 struct node *backend_owner(struct backend *backend, int slot);
 /* Whether Redis can run a command on keys of these two slots. */
 static inline bool backend_joins(const struct backend *backend, int slot, int other)

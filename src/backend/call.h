@@ -12,6 +12,10 @@ struct lane {
     bool resp3;
     bool own;    /* it runs as keyfold's own user */
     size_t refs; /* holders and links */
+    /* Redis ends a user's sessions by closing their connections. So while clients are logged in to
+     * a lane it keeps one, and is revoked if that is closed and cannot be made again. */
+    size_t sessions;
+    bool revoked;
 };
 
 enum call_flags {
@@ -20,6 +24,7 @@ enum call_flags {
     CALL_PRIVATE = 1 << 2,    /* gets a connection to itself, from the pool */
     CALL_BLOCKING = 1 << 3,   /* private, and Redis may take any time over it */
     CALL_CONTROL = 1 << 4,    /* goes on its node's anchor, admitted or not, and never waits */
+    CALL_FOREIGN = 1 << 5,    /* it runs a client's code, which can make up any reply */
 };
 
 enum call_outcome {
@@ -59,8 +64,9 @@ struct call {
         int64_t deadline_ms, not_before_ms;
         uint64_t sequence;
         uint64_t sent_at; /* where it ends in the link's output; 0 until it is written there */
-        unsigned tries;
+        unsigned tries, losses;
         bool with_body, awaits_asking, cancelled;
+        const char *unblock; /* how, if Redis is to be asked to end it: "TIMEOUT" or "ERROR" */
     } progress;
 };
 

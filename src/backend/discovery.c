@@ -43,6 +43,7 @@ static void set_sole_primary(struct backend *backend, struct node *primary)
 static void apply_member(struct node *node, const struct member *member)
 {
     bool has_slots = slot_set_first(&member->slots) != SLOT_ANY;
+    node->hostname = member->hostname;
     if (member->hostname.host[0])
         node->tls_name = member->hostname;
     node->primary = member->primary && (has_slots || !member->failed);
@@ -183,11 +184,13 @@ bool backend_on_hello(struct link *link, struct slice reply)
     struct backend *backend = link->node->backend;
     if (link->lane == backend->sentinel)
         return true;
-    if (backend->sentinel && !slice_is(resp_peek(resp_map_get(reply, "role")).text, "master")) {
+    if (backend->sentinel && link->node->primary &&
+        !slice_is(resp_peek(resp_map_get(reply, "role")).text, "master")) {
         conn_close(&link->conn, "it is not the primary");
         return false;
     }
-    buf_set(&backend->hello, reply);
+    if (link->node->primary || !backend->connected)
+        buf_set(&backend->hello, reply);
     return true;
 }
 

@@ -9,7 +9,7 @@ static int64_t number(struct slice text, const char *name)
     return slice_int_or(resp_info_field(text, name), 0);
 }
 
-bool info_read(struct backend *backend, int db, struct cluster_info *info, struct error *err)
+static bool read_once(struct backend *backend, int db, struct cluster_info *info, struct error *err)
 {
     char db_name[16];
     snprintf(db_name, sizeof(db_name), "db%d", db);
@@ -35,6 +35,13 @@ bool info_read(struct backend *backend, int db, struct cluster_info *info, struc
     }
     batch_deinit(&batch);
     return read;
+}
+
+bool info_read(struct backend *backend, int db, struct cluster_info *info, struct error *err)
+{
+    /* A primary that did not answer may have been replaced by now. */
+    return read_once(backend, db, info, err) ||
+           (backend_rediscover(backend, err) && read_once(backend, db, info, err));
 }
 
 void info_deinit(struct cluster_info *info)

@@ -3,9 +3,20 @@
 
 #include "backend/backend.h"
 
+static inline bool lane_is_guarded(const struct lane *lane)
+{
+    return lane->sessions && !lane->own && !lane->revoked;
+}
+
+/* backend.c */
+/* A command on a node's anchor that nobody waits for. If it fails, the lent link with the id
+ * `victim` is closed instead, or if that is 0 the anchor. */
+void backend_run_errand(struct node *node, int64_t victim, const char *words, ...);
+
 /* node.c */
 struct node *node_new(struct backend *backend, const struct address *address);
-struct node *node_at(struct backend *backend, const struct address *address);
+struct node *node_find(struct backend *backend, const struct address *address);
+
 /* The link that a call with these flags takes, opened if need be. */
 struct link *node_link(struct node *node, struct lane *lane, unsigned flags);
 /* NULL while the node is being left alone after a failure. */

@@ -37,6 +37,13 @@ void link_send(struct link *link, struct call *call)
         write_call(link, call);
 }
 
+void link_ask_to_unblock(struct link *link)
+{
+    if (link_is_ready(link))
+        backend_run_errand(link->node, link->id, "CLIENT UNBLOCK %i %s", link->id,
+                           link->calls.first->progress.unblock);
+}
+
 static void on_handshake_reply(struct link *link, struct slice reply)
 {
     if (resp_is_error(reply)) {
@@ -48,6 +55,8 @@ static void on_handshake_reply(struct link *link, struct slice reply)
         conn_close(&link->conn, "refused");
         return;
     }
+    if (reply.ptr[0] != '+')
+        link->id = resp_peek(resp_map_get(reply, "id")).number;
     if (link->use == LINK_ANCHOR && reply.ptr[0] != '+' && !backend_on_hello(link, reply))
         return;
     if (--link->handshake_left)

@@ -22,6 +22,7 @@ struct link {
     struct link *prev, *next; /* in the node's list */
     struct call_queue calls;
     struct resp_framer framer;
+    int64_t id;         /* Redis's for it, from the handshake */
     int handshake_left; /* replies */
     struct buf refusal; /* Redis's error, if it refused the handshake */
     int64_t heard_ms;   /* the last input, or when the wait for some began */
@@ -35,6 +36,9 @@ struct link {
 struct link *link_new(struct node *node, struct lane *lane, enum link_use use);
 void link_free(struct link *link);
 void link_send(struct link *link, struct call *call);
+
+/* Has Redis end the blocked call on it, which does nothing if that has not blocked yet. */
+void link_ask_to_unblock(struct link *link);
 
 static inline bool link_is_ready(const struct link *link)
 {

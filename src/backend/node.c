@@ -24,11 +24,20 @@ struct node *node_new(struct backend *backend, const struct address *address)
     return node;
 }
 
-struct node *node_at(struct backend *backend, const struct address *address)
+struct node *node_find(struct backend *backend, const struct address *address)
 {
     VEC_FOREACH (known, backend->nodes)
-        if (address_equal(&(*known)->address, address))
+        if (address_equal(&(*known)->address, address) ||
+            address_equal(&(*known)->hostname, address))
             return *known;
+    return NULL;
+}
+
+struct node *node_at(struct backend *backend, const struct address *address)
+{
+    struct node *known = node_find(backend, address);
+    if (known)
+        return known;
     struct node *node = node_new(backend, address);
     node->index = backend->nodes.count;
     VEC_PUSH(backend->nodes, node);
@@ -107,7 +116,10 @@ static void keep_link(struct link *link)
     int64_t quiet_ms = link->conn.loop->now_ms - link->heard_ms;
     const struct call *oldest = link->calls.first;
     bool awaited = link->handshake_left || (oldest && !(oldest->flags & CALL_BLOCKING));
-    bool needed = link->use == LINK_RESERVED || (link->use == LINK_ANCHOR && node->primary);
+    bool needed = link->use == LINK_RESERVED || (link->use == LINK_ANCHOR && node->primary) ||
+                  (link->use == LINK_SHARED && node->primary && lane_is_guarded(link->lane));
+    if (oldest && oldest->progress.unblock)
+        link_ask_to_unblock(link);
     if (awaited && quiet_ms > node->backend->options.timeout_ms) {
         if (link->use == LINK_ANCHOR)
             node_close_links(node, silent);

@@ -91,18 +91,25 @@ bool backend_would_follow(struct backend *backend, const struct call *call, int 
            !link->conn.closed && link->node->admitted && link->node == backend_owner(backend, slot);
 }
 
-void backend_cancel(struct call *call)
+void backend_cancel(struct call *call, const char *how)
 {
+    struct link *link = call->progress.link;
+    bool asked = call->progress.unblock;
     call->progress.cancelled = true;
-    if (call->progress.link)
-        conn_close(&call->progress.link->conn, "cancelled");
+    call->progress.unblock = how;
+    if (link && !how)
+        conn_close(&link->conn, "cancelled");
+    else if (link && !asked)
+        link_ask_to_unblock(link);
 }
 
 /* Sends on, or ends, a call that is known not to have run. */
 static void revisit(struct backend *backend, struct call *call)
 {
     struct node *node = destination(backend, call);
-    bool expired = backend->loop->now_ms >= call->progress.deadline_ms && !node->admitted;
+    bool replaced = call->node && !node->primary;
+    bool expired =
+        !node->admitted && (replaced || backend->loop->now_ms >= call->progress.deadline_ms);
     if (backend->closing || call->progress.cancelled)
         end(call, CALL_BOUNCED, "the request was cancelled", "");
     else if (call->via && call->via->conn.closed)
@@ -208,7 +215,12 @@ static bool take_redirect(struct node *from, struct call *call, struct slice tex
         return false;
     if (!address.host[0])
         memcpy(address.host, from->address.host, sizeof(address.host));
-    struct node *to = node_at(backend, &address);
+    /* A script must not be able to send keyfold, and its password, to an address of its choosing.
+     */
+    bool foreign = call->flags & CALL_FOREIGN;
+    struct node *to = foreign ? node_find(backend, &address) : node_at(backend, &address);
+    if (foreign && (!to || to == from || slot != call->slot))
+        return false;
     if (moved)
         backend->owners[slot] = to;
     call->slot = (int)slot;
@@ -222,8 +234,9 @@ static bool handle_refusal(struct node *node, struct call *call, struct slice re
     struct backend *backend = node->backend;
     struct call_progress *progress = &call->progress;
     struct slice text = resp_peek(refusal).text;
-    bool unloaded =
-        call->script && !progress->with_body && slice_starts(text, SLICE("NOSCRIPT No matching"));
+    bool unloaded = call->script && !progress->with_body &&
+                    (slice_equal(text, SLICE("NOSCRIPT No matching script. Please use EVAL.")) ||
+                     slice_equal(text, SLICE("NOSCRIPT No matching script.")));
     bool redirected = take_redirect(node, call, text);
     /* A lone server's LOADING or READONLY is its own word to the client, and later commands of
      * that client may already have run. */
@@ -300,6 +313,11 @@ void backend_on_closed(struct link *link)
     error_set(&cause, "Redis at %s: %s", address_text(&node->address).text, link->conn.failure);
     if (link == node->anchor)
         node->anchor = NULL;
+    if (link->use == LINK_SHARED && !link->lane->own &&
+        resp_is_error_code(buf_slice(&link->refusal), "WRONGPASS")) {
+        link->lane->revoked = true;
+        node->backend->revocations++;
+    }
     /* A user whom Redis refuses, or a client who has left, says nothing about the node. */
     const struct call *oldest = link->calls.first;
     if (link->use == LINK_ANCHOR || (oldest && !oldest->progress.cancelled && !link->refusal.len)) {
@@ -313,8 +331,12 @@ void backend_on_closed(struct link *link)
             call->source->lost_write = call->progress.sequence;
     /* These are older than any that have gathered since an earlier failure. */
     struct call_queue later = call_queue_take(&node->waiting);
-    for (struct call *call; (call = call_queue_pop(&link->calls));)
-        rescue(link, call, is_lost(link, call), cause.text);
+    for (struct call *call; (call = call_queue_pop(&link->calls));) {
+        /* A reply that is too large for the server's limits would break every link that it is tried
+         * on. */
+        bool culprit = call == oldest && link_has_sent(link, call) && ++call->progress.losses > 1;
+        rescue(link, call, culprit || is_lost(link, call), cause.text);
+    }
     for (struct call *call; (call = call_queue_pop(&later));)
         call_queue_push(&node->waiting, call);
 }

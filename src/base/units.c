@@ -76,10 +76,10 @@ bool units_parse_duration(struct slice text, int64_t *ms, struct error *err)
 bool units_parse_count(struct slice text, int64_t *count, struct error *err)
 {
     static const struct unit units[] = {{"k", 1e3}, {"m", 1e6}, {NULL, 1}};
-    text = slice_trim(text);
     /* Half the world reads 1.000 as a thousand. */
+    struct slice bare = slice_trim(text);
     bool ambiguous =
-        slice_contains(text, SLICE(".")) && isdigit((unsigned char)text.ptr[text.len - 1]);
+        slice_contains(bare, SLICE(".")) && isdigit((unsigned char)bare.ptr[bare.len - 1]);
     return (!ambiguous && parse(text, units, count)) ||
            FAIL(err, "'%s' is not a whole number", quote(text).text);
 }

@@ -1,8 +1,10 @@
 #include "catalog/census.h"
 
 #include <pthread.h>
+#include <stdio.h>
 
 #include "backend/batch.h"
+#include "resp/write.h"
 
 enum { PROCESS_ID_LEN = 8, SETTLE_US = 200 * 1000, MOST_LISTED = 6 };
 
@@ -57,22 +59,63 @@ static struct connection parse_connection(struct node *node, struct slice line)
     return connection;
 }
 
-bool census_take(struct backend *backend, struct census *census, struct error *err)
+/* "slave0:ip=10.0.0.2,port=6379,state=online,..." */
+static void add_replicas(struct batch *batch, struct slice info)
 {
-    struct batch batch;
+    while (info.len) {
+        struct slice line = slice_split(&info, '\n'), name = slice_split(&line, ':');
+        struct slice host = resp_pair_field(line, ',', "ip");
+        struct address address = {
+            .port = (int)(slice_int_or(resp_pair_field(line, ',', "port"), 0) & 0xffff)};
+        snprintf(address.host, sizeof(address.host), "%.*s", SLICE_ARG(host));
+        if (slice_starts(name, SLICE("slave")) && host.len && address.port)
+            resp_add_command(
+                &batch_add_node(batch, node_at(batch->backend, &address), CALL_CONTROL)->request,
+                "CLIENT LIST");
+    }
+}
+
+/* A replica that is out of reach, as on many managed services, counts as having no clients. */
+static bool take(struct backend *backend, bool with_replicas, struct census *census,
+                 struct error *err)
+{
+    struct batch batch, infos;
     batch_init(&batch, backend, backend->control);
+    batch_init(&infos, backend, backend->control);
+    if (with_replicas)
+        batch_add_primaries(&infos, CALL_REPEATABLE, "INFO replication");
+    batch_run(&infos);
     batch_add_primaries(&batch, CALL_REPEATABLE, "CLIENT LIST");
-    bool taken = batch_run_checked(&batch, "list Redis's clients", err);
+    for (size_t i = 0; i < infos.count; i++)
+        add_replicas(&batch, resp_peek(batch_reply(&infos, i)).text);
+    batch_run(&batch);
+
+    bool taken = true;
     bag_clear(&census->texts);
     census->connections.count = 0;
-    for (size_t i = 0; taken && i < batch.count; i++)
-        bag_add(&census->texts, resp_peek(batch_reply(&batch, i)).text);
+    for (size_t i = 0; i < batch.count; i++) {
+        struct resp_item list = resp_peek(batch_reply(&batch, i));
+        if (list.type == RESP_ERROR && !(batch_step(&batch, i)->call.flags & CALL_CONTROL))
+            taken = FAIL(err, "cannot list Redis's clients: %s", quote(list.text).text);
+        bag_add(&census->texts, list.type == RESP_STRING ? list.text : SLICE(""));
+    }
     for (size_t i = 0; i < bag_count(&census->texts); i++)
         for (struct slice text = bag_at(&census->texts, i); text.len;)
             VEC_PUSH(census->connections,
                      parse_connection(batch_step(&batch, i)->call.node, slice_split(&text, '\n')));
+    batch_deinit(&infos);
     batch_deinit(&batch);
     return taken;
+}
+
+bool census_take(struct backend *backend, struct census *census, struct error *err)
+{
+    return take(backend, false, census, err);
+}
+
+bool census_take_with_replicas(struct backend *backend, struct census *census, struct error *err)
+{
+    return take(backend, true, census, err);
 }
 
 void census_deinit(struct census *census)
@@ -126,11 +169,11 @@ bool census_refuse_direct(struct backend *backend, const struct bag *allowed, st
 {
     struct census census = {0};
     struct buf list = {0};
-    bool taken = census_take(backend, &census, err);
+    bool taken = take(backend, true, &census, err);
     /* One of keyfold's own has no name for its first moment. */
     for (int look = 0; look < 2 && taken && list_direct(&census, allowed, &list); look++) {
         loop_sleep(backend->loop, SETTLE_US);
-        taken = census_take(backend, &census, err);
+        taken = take(backend, true, &census, err);
     }
     size_t count = taken ? list_direct(&census, allowed, &list) : 0;
     if (count)

@@ -29,6 +29,8 @@ struct census {
 
 /* Replaces what `census` held. Waits. */
 MUST_CHECK bool census_take(struct backend *backend, struct census *census, struct error *err);
+MUST_CHECK bool census_take_with_replicas(struct backend *backend, struct census *census,
+                                          struct error *err);
 void census_deinit(struct census *census);
 
 /* This process's name for a connection, which the caller frees. `announced` may be NULL. */

@@ -103,7 +103,8 @@ struct upkeep {
     int64_t repack_idle_ms;
     /* Turns the loop for that long, and sees to the janitor's own chores. False: time to stop. */
     bool (*rest)(struct upkeep *upkeep, int64_t us);
-    bool leader; /* no other janitor is doing what only one need do */
+    uint64_t crew; /* changes when a proxy comes or goes */
+    bool leader;   /* no other janitor is doing what only one need do */
 };
 
 /* `shared` is the feature's state for the process, and `local` its state for one thread. */
@@ -122,8 +123,6 @@ struct feature {
     /* Whether `job`, run now, would reach Redis right behind `leader`, which has the same one key.
      */
     bool (*can_follow)(void *local, const struct job *leader, const struct job *job);
-    /* Sends the writes that it has gathered, so that something else can go behind them. */
-    void (*send_gathered)(void *local);
 
     void (*pin)(void *local, struct pin *pin);
     void (*unpin)(void *local, struct pin *pin);
@@ -140,7 +139,7 @@ struct feature {
     bool (*position_of)(const struct rule *rule, struct slice name, uint64_t *position);
 
     /* Why Redis must not be given this setting while the feature has rules, or NULL. */
-    const char *(*objection)(struct slice name, struct slice value);
+    const char *(*objection)(void *shared, struct slice name, struct slice value);
 
     /* The janitor calls `tend` again and again; it may wait, but only through `upkeep->rest`. */
     void *(*keeper_new)(void *shared, struct upkeep *upkeep);

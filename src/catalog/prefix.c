@@ -59,6 +59,14 @@ static bool check_database(struct backend *backend, int db, int64_t most_keys,
                              ", which keyfold needs for itself: database %d has the key '%s'. "
                              "Rename those keys first",
                              db, quote(*key).text);
+            else if (sound && onlooker && onlooker->refuses_buckets &&
+                     slice_starts(*key, SLICE(RESERVED_PREFIX "b:")))
+                sound = FAIL(
+                    err,
+                    "database %d holds packed keys, in '%s' for one, but their catalog is gone. "
+                    "Restore kf:catalog:* in database 0 from a backup, or delete " RESERVED_PREFIX
+                    "* to give them up",
+                    db, quote(*key).text);
             showing = showing && onlooker->see(onlooker->context, *key);
         }
     }

@@ -10,6 +10,7 @@ struct prefix_onlooker {
     int db;
     bool (*see)(void *context, struct slice key); /* false: it wants no more */
     void *context;
+    bool refuses_buckets; /* there is no rule that one could belong to */
 };
 
 /* Scans every database, and stops after about `most_keys` on each node. `onlooker` may be NULL.

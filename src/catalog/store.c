@@ -11,7 +11,7 @@ __attribute__((constructor)) static void init_scripts(void)
     script_init(&flush_script, "allow-oom,allow-cross-slot-keys", lua_catalog_flush);
 }
 
-static bool has_copy_in(const struct catalog *catalog, int slot)
+bool store_has_copy_in(const struct catalog *catalog, int slot)
 {
     VEC_FOREACH (copy, catalog->copies)
         if (*copy == slot)
@@ -30,7 +30,8 @@ int store_copy_near(const struct catalog *catalog, const struct node *node)
 bool store_is_complete(const struct catalog *catalog, const struct backend *backend)
 {
     VEC_FOREACH (primary, backend->primaries)
-        if ((*primary)->first_slot != SLOT_ANY && !has_copy_in(catalog, (*primary)->first_slot))
+        if ((*primary)->first_slot != SLOT_ANY &&
+            !store_has_copy_in(catalog, (*primary)->first_slot))
             return false;
     return true;
 }
@@ -60,25 +61,31 @@ void store_add_copies(struct batch *batch, const struct catalog *catalog)
         add_put(batch, catalog, *slot, false);
 }
 
+/* The keys go undeclared, so that a slot in migration cannot turn the script away. */
+void store_write_flush(struct buf *out, int slot, const struct slice *args, size_t count)
+{
+    struct own_key copy = catalog_key(slot), scripts = scripts_key(slot);
+    struct buf request = {0};
+    script_begin(&request, &flush_script, 0, 2 + count);
+    resp_add_bulk(&request, OWN_KEY_SLICE(copy));
+    resp_add_bulk(&request, OWN_KEY_SLICE(scripts));
+    for (size_t i = 0; i < count; i++)
+        resp_add_bulk(&request, args[i]);
+    script_end(&request, 2);
+    script_rewrite(out, &flush_script, buf_slice(&request), true, false);
+    buf_deinit(&request);
+}
+
 void store_add_flush(struct batch *batch, const struct catalog *catalog, const struct slice *args,
                      size_t count)
 {
     VEC_FOREACH (primary, batch->backend->primaries) {
-        struct step *step = batch_add_node(batch, *primary, 0);
+        struct buf *out = &batch_add_node(batch, *primary, 0)->request;
         int slot = store_copy_near(catalog, *primary);
-        if (batch->backend->owners[slot] != *primary) {
-            resp_add_args(&step->request, args, count);
-            continue;
-        }
-        /* The keys go undeclared, so that a slot in migration cannot turn the script away. */
-        struct own_key copy = catalog_key(slot), scripts = scripts_key(slot);
-        step->call.script = &flush_script;
-        script_begin(&step->request, &flush_script, 0, 2 + count);
-        resp_add_bulk(&step->request, OWN_KEY_SLICE(copy));
-        resp_add_bulk(&step->request, OWN_KEY_SLICE(scripts));
-        for (size_t i = 0; i < count; i++)
-            resp_add_bulk(&step->request, args[i]);
-        script_end(&step->request, 2);
+        if (batch->backend->owners[slot] == *primary)
+            store_write_flush(out, slot, args, count);
+        else
+            resp_add_args(out, args, count);
     }
 }
 

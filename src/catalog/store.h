@@ -16,13 +16,16 @@ static inline struct own_key scripts_key(int slot)
     return own_key("scripts", slot);
 }
 
+bool store_has_copy_in(const struct catalog *catalog, int slot);
 /* A slot on `node` that holds a copy; failing that, slot 0. */
 int store_copy_near(const struct catalog *catalog, const struct node *node);
 /* Whether every primary holds a copy where readers look for it. */
 bool store_is_complete(const struct catalog *catalog, const struct backend *backend);
 /* Adds steps, in the control lane, that write all the copies as they are. */
 void store_add_copies(struct batch *batch, const struct catalog *catalog);
-/* Adds steps, in a lane of database 0, that run a flush command and keep the catalog. */
+/* Writes a request that runs a flush command, and keeps the copy in `slot`. */
+void store_write_flush(struct buf *out, int slot, const struct slice *args, size_t count);
+/* Adds such a step for every primary. */
 void store_add_flush(struct batch *batch, const struct catalog *catalog, const struct slice *args,
                      size_t count);
 

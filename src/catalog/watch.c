@@ -57,16 +57,20 @@ static uint64_t continuity(const struct backend *backend)
     return value;
 }
 
-/* No tool deletes rules behind a follower's back, so a FLUSHALL that bypassed keyfold did. Writes
- * acknowledged since then are in buckets, and need their rules. */
+static void on_restored(struct batch *batch)
+{
+    watch_release(CONTAINER_OF(batch, struct watch, restore), batch->owner);
+}
+
 static void restore(struct watch *watch)
 {
     if (watch->restore.pending)
         return;
-    log_warn("the catalog has vanished from Redis; restoring it");
-    batch_clear(&watch->restore);
+    log_warn("a copy of the catalog has vanished from Redis; restoring it");
+    batch_rebind(&watch->restore, watch->backend->control, watch->current->serial);
+    watch->restore.owner = watch_hold(watch->current);
     store_add_copies(&watch->restore, watch->current);
-    batch_start(&watch->restore, NULL);
+    batch_start(&watch->restore, on_restored);
 }
 
 static void judge(struct watch *watch)
@@ -77,7 +81,8 @@ static void judge(struct watch *watch)
     bool continuous = continuity(watch->backend) == watch->continuity;
     round->best = NULL;
     if (found == current) {
-        /* The usual case. */
+        if (round->lacking && catalog_has_rules(current, -1))
+            restore(watch);
     } else if (found) {
         bool newer =
             found->epoch > current->epoch || strcmp(found->generation, current->generation) != 0;
@@ -88,8 +93,12 @@ static void judge(struct watch *watch)
     } else if (!complete) {
         return;
     } else if (continuous && catalog_has_rules(current, -1)) {
+        /* No tool deletes rules behind a follower's back, so a FLUSHALL that bypassed keyfold did.
+         * Writes acknowledged since then are in buckets, and need their rules. */
         restore(watch);
     } else if (current->generation[0]) {
+        if (current->rules.count)
+            log_warn("Redis no longer has a catalog; the rules are gone");
         adopt(watch, catalog_new());
     }
     watch->continuity = continuity(watch->backend);
@@ -149,6 +158,7 @@ static void on_answer(struct call *call, UNUSED enum call_outcome outcome, struc
         error_set(&backend_owner(watch->backend, call->slot)->failure, "%s", quote(item.text).text);
     else if (item.type == RESP_STRING)
         consider(watch, item.text);
+    round->lacking |= item.type == RESP_NULL && store_has_copy_in(watch->current, call->slot);
     *(item.type == RESP_ERROR && !lasting ? &round->unanswered : &round->answered) += 1;
     if (--round->pending == 0)
         end_round(watch);

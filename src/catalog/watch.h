@@ -23,6 +23,7 @@ struct watch {
     struct watch_round {
         uint64_t number;
         bool running, wanted;
+        bool lacking; /* a copy that should be there is not */
         size_t pending, answered, unanswered;
         struct catalog *best; /* may be `current` */
         struct error broken;

@@ -12,7 +12,7 @@ static const struct {
 } flags[] = {
     {FLAG_EXCLUDE, "exclude", "PATTERN", "leave these keys native; may be repeated"},
     {FLAG_ALLOW_DIRECT, "allow-direct", "GLOB",
-     "accept direct clients by address, name or user; may be repeated"},
+     "direct clients, by address, name or user, that need not stop pack"},
     {FLAG_RATE, "rate", "KEYS_PER_S", "move no more keys a second than this"},
     {FLAG_MAX_RSS, "max-rss", "SIZE",
      "resident memory that no node may pass; default 90% of its machine"},

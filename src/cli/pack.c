@@ -6,6 +6,7 @@
 #include "cli/cli.h"
 #include "cli/progress.h"
 #include "pack/migration.h"
+#include "proxy/functions.h"
 
 static void warn(const char *text)
 {
@@ -36,9 +37,10 @@ static void print_result_json(const struct migration *migration, int64_t ms)
             nodes, json_pack("{ss so so}", "address", address_text(&after->node->address).text,
                              "before", memory_json(find_node(&migration->before, after->node)),
                              "after", memory_json(after)));
-    report_json(json_pack("{so sI sI sf so}", "pattern", report_text(migration->pattern), "moved",
-                          (json_int_t)migration->moved, "left_native", (json_int_t)migration->left,
-                          "seconds", (double)ms / 1000, "nodes", nodes));
+    report_json(json_pack(
+        "{so sI sI sI sf so}", "pattern", report_text(migration->pattern), "moved",
+        (json_int_t)migration->moved, "excluded", (json_int_t)migration->excluded, "left_native",
+        (json_int_t)migration->left, "seconds", (double)ms / 1000, "nodes", nodes));
 }
 
 static void print_result(const struct migration *migration, bool packing, int64_t ms)
@@ -46,6 +48,8 @@ static void print_result(const struct migration *migration, bool packing, int64_
     printf("%s %s keys under '%s' in %s.\n", packing ? "Packed" : "Unpacked",
            units_count(migration->moved).text, quote(migration->pattern).text,
            units_duration(ms).text);
+    if (migration->excluded)
+        printf("Unpacked %s excluded keys.\n", units_count(migration->excluded).text);
     if (migration->left)
         printf("%s stay native: too large, not strings, or in use.\n",
                units_count(migration->left).text);
@@ -87,6 +91,9 @@ static void print_estimate(const struct migration *migration, bool packing)
            "would be %s, going by a sample of %s.\n\n",
            units_count(estimate->total.keys).text, quote(migration->pattern).text,
            packing ? "packed" : "unpacked", units_count(estimate->sampled).text);
+    if (migration->excluded)
+        printf("About %s excluded keys would be unpacked.\n\n",
+               units_count(migration->excluded).text);
     printf("%-24s %14s %12s %12s\n", "node", "keys", "native", "packed");
     for (size_t i = 0; i < estimate->nodes.count; i++) {
         const struct node_estimate *node = &estimate->nodes.items[i];
@@ -114,6 +121,8 @@ static bool migrate(struct tool *tool, const struct arguments *arguments, bool p
         .warn = warn,
     };
     bool done = packing ? migration_pack(&migration, err) : migration_unpack(&migration, err);
+    if (done && !packing && !migration.dry_run && !tool->station.watch.current->rules.count)
+        done = functions_remove_guards(tool->station.backend, err);
     progress_clear();
     if (done && migration.dry_run && tool->json)
         print_estimate_json(&migration);

@@ -74,9 +74,9 @@ static bool gather_clients(struct backend *backend, const struct catalog *catalo
     struct census census = {0};
     json_t *by_process = json_object(), *proxy;
     const char *id;
-    bool taken = census_take(backend, &census, err);
+    bool taken = census_take_with_replicas(backend, &census, err);
     VEC_FOREACH (connection, census.connections) {
-        if (connection->stamp.len &&
+        if (connection->stamp.len && connection->node->primary &&
             (slice_is(connection->role, ROLE_PROXY) || slice_is(connection->role, ROLE_JANITOR)))
             note_proxy(by_process, connection, catalog);
         else if (connection->direct)
@@ -129,6 +129,10 @@ static void print_status(const json_t *status)
         printf("  %s '%s' in db %lld: %s, %s keys in %s buckets\n", TEXT(item, "kind"),
                TEXT(item, "pattern"), NUMBER(item, "db"), TEXT(item, "state"),
                units_count(NUMBER(item, "keys")).text, units_count(NUMBER(item, "buckets")).text);
+        if (strcmp(TEXT(item, "state"), "packed") != 0 ||
+            json_array_size(json_object_get(item, "leaving")))
+            puts("    not finished: unless it is still running, run `keyfold pack` or `keyfold "
+                 "unpack` again");
         json_array_foreach (json_object_get(item, "excludes"), n, exclude)
             printf("    except '%s'\n", text_of(exclude).text);
         json_array_foreach (json_object_get(item, "leaving"), n, exclude)

@@ -28,14 +28,21 @@ struct conn_dial {
     struct evutil_addrinfo *found, *next;
 };
 
+static ssize_t fail(struct conn *conn, const char *failure)
+{
+    conn->deaf = true;
+    if (!conn->handler->on_end)
+        conn_close(conn, failure);
+    return IO_FAILED;
+}
+
 static ssize_t plain_result(struct conn *conn, ssize_t result, ssize_t would_block)
 {
     if (result >= 0)
         return result;
     if (errno == EAGAIN || errno == EINTR)
         return would_block;
-    conn_close(conn, strerror(errno));
-    return IO_FAILED;
+    return fail(conn, strerror(errno));
 }
 
 static ssize_t plain_read(struct conn *conn, char *into, size_t room)
@@ -61,8 +68,7 @@ static ssize_t tls_result(struct conn *conn, int result)
         return IO_WANTS_WRITE;
     case SSL_ERROR_SYSCALL:
         ERR_clear_error();
-        conn_close(conn, errno ? strerror(errno) : "closed by the peer");
-        return IO_FAILED;
+        return fail(conn, errno ? strerror(errno) : "closed by the peer");
     default:
         conn_close(conn, tls_failure(conn->tls));
         return IO_FAILED;
@@ -123,7 +129,7 @@ static void on_readable(UNUSED evutil_socket_t fd, UNUSED short what, void *cont
         buf_add(&conn->in.buf, slice_from(input, conn->handler->on_input(conn, input)));
     } else if (count == IO_WANTS_WRITE) {
         event_add(&conn->writable, NULL);
-    } else if (count == IO_END && conn->handler->on_end) {
+    } else if ((count == IO_END || count == IO_FAILED) && conn->handler->on_end && !conn->closed) {
         conn->ended = true;
         event_del(&conn->readable);
         conn->handler->on_end(conn);
@@ -147,18 +153,19 @@ static void flush(struct task *task)
         finish_closing(conn);
         return;
     }
-    while (conn_unsent(conn)) {
+    while (conn_unsent(conn) && !conn->deaf) {
         ssize_t count =
             conn->dial ? IO_WANTS_READ : conn->transport->write(conn, buffer_bytes(&conn->out));
         if (count == IO_END)
-            conn_close(conn, "closed by the peer");
+            fail(conn, "closed by the peer");
         if (count == IO_WANTS_WRITE)
             event_add(&conn->writable, NULL);
-        if (count <= 0)
+        if (count <= 0 && (conn->closed || !conn->deaf))
             return;
-        conn->written += (size_t)count;
-        buffer_spend(&conn->out, (size_t)count);
+        conn->written += (size_t)MAX_OF(count, 0);
+        buffer_spend(&conn->out, (size_t)MAX_OF(count, 0));
     }
+    buffer_spend(&conn->out, conn_unsent(conn));
     if (conn->closing)
         conn_close(conn, "done");
     else if (conn->handler->on_drained)

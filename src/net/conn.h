@@ -15,7 +15,8 @@ struct conn;
 struct conn_handler {
     /* Returns how many bytes it used. The rest is offered again, with more or on conn_resume(). */
     size_t (*on_input)(struct conn *conn, struct slice input);
-    /* Optional: the peer will send no more. Without it, the connection closes. */
+    /* Optional: the peer will send no more. Without it, the connection closes, as it then
+     * does on any error. */
     void (*on_end)(struct conn *conn);
     /* Optional: all output so far has been written. */
     void (*on_drained)(struct conn *conn);
@@ -43,6 +44,7 @@ struct conn {
     uint64_t written; /* bytes handed to the kernel so far */
     struct task flush, resume;
     bool closed, closing, ended, paused;
+    bool deaf; /* the peer has gone: output is dropped, but what it sent is still offered */
     const char *failure; /* static text: why it closed */
 };
 

@@ -51,6 +51,9 @@ static inline bool header_confirms(struct header header, struct bucket bucket)
  * seen, a slot with native keys has a bucket to say so. */
 static inline bool header_settles_miss(struct header header, const struct rule *rule)
 {
+    /* A proxy that is one step ahead writes these keys natively, and marks nothing. */
+    if (rule->state == RULE_DRAINING || rule->leaving.count)
+        return false;
     return header.state == HEADER_SOUND ? header.clean : rule->state == RULE_SETTLED;
 }
 

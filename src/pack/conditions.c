@@ -41,6 +41,7 @@ static void digest_info(struct slice text, struct conditions *conditions)
 {
     struct slice policy = resp_info_field(text, "maxmemory_policy");
     bool limited = slice_int_or(resp_info_field(text, "maxmemory"), 0) > 0;
+    conditions->would_evict_any |= slice_starts(policy, SLICE("allkeys"));
     conditions->evicts_timed |= limited && slice_starts(policy, SLICE("volatile"));
     for (unsigned i = 1; i < COUNT_OF(unsafe_policies) && limited; i++)
         if (slice_starts(policy, SLICE("allkeys")) &&
@@ -155,8 +156,12 @@ bool conditions_allow_packing(struct conditions conditions, struct error *err)
     return true;
 }
 
-const char *conditions_objection(struct slice name, struct slice value)
+const char *conditions_objection(struct conditions conditions, struct slice name,
+                                 struct slice value)
 {
+    if (slice_is(name, "maxmemory") && conditions.would_evict_any && !slice_is(value, "0"))
+        return "maxmemory-policy is allkeys-*, which would evict a whole bucket of packed keys at "
+               "a time; change that first";
     if (slice_is(name, "maxmemory-policy") &&
         slice_is(slice_head(value, strlen("allkeys")), "allkeys"))
         return "an allkeys-* maxmemory-policy would evict a whole bucket of packed keys at a time";

@@ -11,6 +11,7 @@ struct conditions {
     bool evicts_timed : 1;           /* volatile-*, which could never evict an entry */
     unsigned evicts_any : 3; /* which allkeys-* policy, or 0: it would evict whole buckets */
     bool keyspace_events : 1, keyevent_events : 1; /* of `expired` */
+    bool would_evict_any : 1;                      /* if there were a maxmemory */
     bool other_events : 1;                         /* moving a key would fire false ones */
 } __attribute__((aligned(8)));
 
@@ -25,7 +26,8 @@ MUST_CHECK bool conditions_read(struct backend *backend, bool may_write,
 /* Fails, with the way out, if packing is unsafe or pointless. */
 MUST_CHECK bool conditions_allow_packing(struct conditions conditions, struct error *err);
 /* Why a setting must not be given this value while keys are packed, or NULL. */
-const char *conditions_objection(struct slice name, struct slice value);
+const char *conditions_objection(struct conditions conditions, struct slice name,
+                                 struct slice value);
 
 /* How many fields a bucket may have, its header included, and how long an entry may be. */
 int conditions_room(struct conditions conditions, const struct rule *rule);

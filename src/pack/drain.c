@@ -35,6 +35,7 @@ static bool add_move(struct drain *drain, struct bucket bucket, struct error *er
     size_t count = bag_count(&drain->keys);
     if (count == 0)
         return true;
+    drain->moves.serial = drain->pace->serial;
     struct buf *out = &batch_add_script(&drain->moves, bucket.slot, CALL_REPEATABLE,
                                         &pack_scripts.move_out, count + 1, count)
                            ->request;
@@ -66,7 +67,7 @@ static bool drain_bucket(struct drain *drain, struct bucket bucket, struct conte
     struct slice field;
     struct entry entry;
     if (contents.header.state == HEADER_DAMAGED ||
-        (contents.header.state == HEADER_MISSING && bucket.index))
+        (contents.header.state == HEADER_MISSING && bucket.index && rule->state != RULE_RETIRED))
         return damaged(drain, bucket, err);
     while (contents_next(&contents, &field, &entry)) {
         drain->key.len = 0;
@@ -74,7 +75,7 @@ static bool drain_bucket(struct drain *drain, struct bucket bucket, struct conte
             !codec_field_to_key(rule->pattern, bucket.slot, field, &drain->key))
             return damaged(drain, bucket, err);
         if (entry.kind != ENTRY_VALUE ||
-            (rule->state != RULE_DRAINING &&
+            (rule->state < RULE_DRAINING &&
              !pattern_list_matches(&rule->leaving, buf_slice(&drain->key))))
             continue;
         bag_add(&drain->keys, buf_slice(&drain->key));
@@ -164,7 +165,8 @@ bool drain_delete(struct backend *backend, const struct rule *rule, struct pace 
 {
     struct batch deletes;
     batch_init(&deletes, backend, backend_own_lane(backend, rule->db, false));
-    bool sound = delete_trees(&deletes, rule, pace, err);
+    /* A failover can bring back entries that had been moved out. */
+    bool sound = drain_rule(backend, rule, pace, err) && delete_trees(&deletes, rule, pace, err);
     batch_deinit(&deletes);
     return sound;
 }

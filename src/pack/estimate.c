@@ -147,8 +147,8 @@ bool estimate_packing(struct backend *backend, const struct rule *rule,
     return sound;
 }
 
-static void measure_bucket(const struct rule *rule, int slot, struct contents contents,
-                           struct node_estimate *sum)
+static void measure_bucket(const struct rule *rule, bool only_leaving, int slot,
+                           struct contents contents, struct node_estimate *sum)
 {
     struct buf key = {0}, value = {0};
     struct slice field;
@@ -156,7 +156,8 @@ static void measure_bucket(const struct rule *rule, int slot, struct contents co
     while (contents_next(&contents, &field, &entry)) {
         key.len = value.len = 0;
         if (entry.kind != ENTRY_VALUE || !codec_field_to_key(rule->pattern, slot, field, &key) ||
-            !codec_decode(entry.body, &value))
+            !codec_decode(entry.body, &value) ||
+            (only_leaving && !pattern_list_matches(&rule->leaving, buf_slice(&key))))
             continue;
         sum->keys++;
         sum->native_bytes += native_bytes(buf_slice(&key), buf_slice(&value), entry.deadline);
@@ -170,7 +171,7 @@ static void measure_bucket(const struct rule *rule, int slot, struct contents co
 /* Walks until it has seen enough buckets, and scales by the share of the slots that it has covered.
  * Keys under one tag can all lie in a slot that it has not reached, so few keys mean a full walk.
  */
-bool estimate_unpacking(struct backend *backend, const struct rule *rule,
+bool estimate_unpacking(struct backend *backend, const struct rule *rule, bool only_leaving,
                         const struct cluster_info *info, struct estimate *estimate,
                         struct error *err)
 {
@@ -189,7 +190,8 @@ bool estimate_unpacking(struct backend *backend, const struct rule *rule,
             buckets += contents.fields > 0;
             for (size_t n = 0; n < info->nodes.count; n++)
                 if (info->nodes.items[n].node == owner)
-                    measure_bucket(rule, walk.round.items[i].slot, contents, &sums[n]);
+                    measure_bucket(rule, only_leaving, walk.round.items[i].slot, contents,
+                                   &sums[n]);
         }
     }
     for (size_t n = 0; n < info->nodes.count; n++) {

@@ -20,6 +20,6 @@ MUST_CHECK bool estimate_packing(struct backend *backend, const struct rule *rul
                                  struct conditions conditions, const struct cluster_info *info,
                                  struct estimate *estimate, struct error *err);
 MUST_CHECK bool estimate_unpacking(struct backend *backend, const struct rule *rule,
-                                   const struct cluster_info *info, struct estimate *estimate,
-                                   struct error *err);
+                                   bool only_leaving, const struct cluster_info *info,
+                                   struct estimate *estimate, struct error *err);
 void estimate_deinit(struct estimate *estimate);

@@ -31,8 +31,8 @@ struct keeper {
     struct pace pace;
     struct catalog *catalog; /* held through a survey */
     int64_t next_survey_ms, working_since_us, rest_owed_us;
-    uint64_t serial;           /* of the catalog last surveyed */
-    unsigned surveys;          /* under it */
+    uint64_t crew;             /* at the last survey */
+    unsigned surveys;          /* since that or the catalog changed */
     int64_t left, left_before; /* native keys found by this pass over all rules, and by the last */
 };
 
@@ -151,9 +151,10 @@ void keeper_tend(void *context)
         !catalog_has_rules(watch->current, -1))
         return;
     keeper->catalog = watch_hold(watch->current);
-    if (keeper->serial != keeper->catalog->serial)
+    if (keeper->pace.serial != keeper->catalog->serial || keeper->crew != keeper->upkeep->crew)
         keeper->surveys = 0;
-    keeper->serial = keeper->catalog->serial;
+    keeper->pace.serial = keeper->catalog->serial;
+    keeper->crew = keeper->upkeep->crew;
     keeper->rest_owed_us = -HEAD_START_US;
     keeper->working_since_us = clock_us();
     int64_t left = 0;

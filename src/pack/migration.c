@@ -7,7 +7,7 @@
 #include "pack/survey.h"
 
 enum {
-    ROUND_KEYS = 256,
+    ROUND_KEYS = 512,
     SCAN_COUNT = 2000,
     WINDOW_BYTES = 256 << 20,
     RETRY_US = 100 * 1000,
@@ -53,6 +53,7 @@ static bool hold_on(struct run *run, struct error *err)
 {
     let_go(run);
     run->held = watch_hold(run->watch->current);
+    run->pace.serial = run->held->serial;
     const struct rule *stored = catalog_rule_by_id(run->held, run->rule->id);
     bool packing = run->rule->state == RULE_FILLING && stored && stored->state == RULE_SETTLED;
     return (stored && (stored->state == run->rule->state || packing) &&
@@ -145,6 +146,8 @@ static bool drain_leaving(struct run *run, struct error *err)
     run->migration->progress.activity = "unpacking excluded keys";
     if (!drain_rule(run->watch->backend, rule, &run->pace, err) || !hold_on(run, err))
         return false;
+    run->migration->excluded = run->migration->moved;
+    run->migration->moved = 0;
     VEC_FOREACH (pattern, rule->leaving)
         VEC_PUSH(rule->excludes, *pattern);
     VEC_FREE(rule->leaving);
@@ -230,7 +233,9 @@ static bool check_prefix(struct run *run, struct error *err)
     run->migration->progress.show(&run->migration->progress);
     return catalog_has_rules(run->watch->current, -1) ||
            prefix_check_unused(backend, INT64_MAX,
-                               &(struct prefix_onlooker){run->rule->db, gather, run}, err);
+                               &(struct prefix_onlooker){run->rule->db, gather, run,
+                                                         !run->watch->current->rules.count},
+                               err);
 }
 
 static bool pack(struct run *run, struct error *err)
@@ -242,12 +247,14 @@ static bool pack(struct run *run, struct error *err)
         return false;
     if (migration->dry_run)
         return true;
-    if (!catalog_same(run->own, run->watch->current))
-        return FAIL(err, "another keyfold changed the rules at the same moment; run this again");
     migration->progress.total = migration->estimate.total.keys;
 
     /* An earlier run may have ended before every proxy had its last step. */
-    if (!watch_await_followers(run->watch, err) || !publish(run, false, err))
+    if (!watch_await_followers(run->watch, err))
+        return false;
+    if (!catalog_same(run->own, run->watch->current))
+        return FAIL(err, "another keyfold changed the rules at the same moment; run this again");
+    if (!publish(run, false, err))
         return false;
     if (run->rule->state != RULE_FILLING && run->rule->state != RULE_SETTLED &&
         !step_to(run, RULE_FILLING, err))

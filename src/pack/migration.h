@@ -25,7 +25,8 @@ struct migration {
     struct estimate estimate;
     struct cluster_info before, after;
     int64_t moved;
-    int64_t left; /* keys that match and stay native */
+    int64_t excluded; /* keys that a new exclude moved out, or in a dry run would */
+    int64_t left;     /* keys that match and stay native */
 };
 
 MUST_CHECK bool migration_pack(struct migration *migration, struct error *err);

@@ -338,6 +338,7 @@ static bool run_round(struct mover *mover, struct mover_stage *current, struct m
 {
     struct mover_stage *fetching = &mover->fetching;
     bool sound = true;
+    next->batch.serial = mover->pace->serial;
     batch_start(&fetching->batch, NULL);
     batch_start(&current->batch, NULL);
     batch_wait(&fetching->batch);
@@ -352,6 +353,7 @@ static bool run_round(struct mover *mover, struct mover_stage *current, struct m
         }
     }
     clear_stage(fetching);
+    fetching->batch.serial = mover->pace->serial;
     plan_round(mover, next);
     batch_wait(&current->batch);
     for (size_t i = 0; i < current->batch.count; i++)
@@ -365,6 +367,7 @@ static bool run_round(struct mover *mover, struct mover_stage *current, struct m
 static bool create_first_buckets(struct mover *mover, struct error *err)
 {
     struct batch *batch = &mover->fetching.batch;
+    batch->serial = mover->pace->serial;
     for (int turn = 0; turn < SLOT_COUNT; turn++) {
         struct bucket first = {.slot = slot_scattered(turn)};
         struct own_key name = bucket_key(mover->rule, first);

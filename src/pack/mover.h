@@ -11,6 +11,7 @@ struct pace {
     bool (*breathe)(struct pace *pace, int64_t moved, struct error *err);
     /* Optional: a slot has a due index, or one that has changed. */
     void (*on_due)(struct pace *pace, int slot);
+    uint64_t serial;     /* of the catalog that the work is done under */
     size_t round_keys;   /* at most, for each node */
     size_t window_bytes; /* of keys gathered before any is moved */
     int64_t scan_count;

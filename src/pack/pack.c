@@ -150,10 +150,9 @@ static bool can_follow(void *local, const struct job *leader, const struct job *
     return path_of(job) == PATH_WRITE && writes_can_follow(leader);
 }
 
-static void send_gathered(void *context)
+static const char *objection(void *shared, struct slice name, struct slice value)
 {
-    struct pack_local *local = context;
-    writer_send_gathered(local->writer);
+    return conditions_objection(((struct pack_shared *)shared)->conditions, name, value);
 }
 
 const struct feature pack_feature = {
@@ -165,7 +164,7 @@ const struct feature pack_feature = {
     .plan = plan,
     .run = run,
     .can_follow = can_follow,
-    .send_gathered = send_gathered,
+
     .pin = writes_pin,
     .unpin = writes_unpin,
     .glance = lookup_glance,
@@ -173,7 +172,7 @@ const struct feature pack_feature = {
     .list = listing_run,
     .count = listing_count,
     .position_of = listing_position_of,
-    .objection = conditions_objection,
+    .objection = objection,
     .keeper_new = keeper_new,
     .tend = keeper_tend,
     .keeper_free = keeper_free,

@@ -14,11 +14,10 @@ static bool check_overlap(const struct catalog *catalog, const struct rule *rule
         if (strcmp(other->id, rule->id) != 0 && rule_applies(other, rule->db) &&
             rule_overlaps(other, rule->pattern) && rule_overlaps(rule, other->pattern))
             return FAIL(err,
-                        "'%s' overlaps the %s rule '%s', and a key can be under only one. Add "
-                        "--exclude '%s', "
-                        "or unpack that rule first",
+                        "'%s' overlaps the %s rule '%s', and a key can be under only one. Have the "
+                        "wider of the two leave out the other's pattern with --exclude, or unpack "
+                        "that rule first",
                         quote(text).text, rule_kind_name(other),
-                        quote(pattern_text(other->pattern)).text,
                         quote(pattern_text(other->pattern)).text);
     }
     return true;
@@ -26,12 +25,13 @@ static bool check_overlap(const struct catalog *catalog, const struct rule *rule
 
 /* Freed memory goes back only when whole pages are free, so count on all that is added and nothing
  * that is freed. */
-static bool check_headroom(const struct migration *migration, bool packing, struct error *err)
+static bool check_headroom(const struct migration *migration, const struct estimate *all,
+                           bool packing, struct error *err)
 {
     const struct governor governor = {.max_rss = migration->max_rss};
-    for (size_t i = 0; i < migration->estimate.nodes.count; i++) {
+    for (size_t i = 0; i < all->nodes.count; i++) {
         const struct node_info *node = &migration->before.nodes.items[i];
-        const struct node_estimate *estimate = &migration->estimate.nodes.items[i];
+        const struct node_estimate *estimate = &all->nodes.items[i];
         int64_t limit = governor_limit(&governor, &migration->before, node);
         int64_t peak = node->rss + (packing ? estimate->packed_bytes
                                             : estimate->native_bytes - estimate->packed_bytes);
@@ -52,6 +52,27 @@ static bool check_headroom(const struct migration *migration, bool packing, stru
                         packing ? "pack a narrower pattern first, " : "");
     }
     return true;
+}
+
+static bool check_leaving(struct migration *migration, const struct rule *rule, struct error *err)
+{
+    struct estimate estimate = {0};
+    bool sound = !rule->leaving.count || (estimate_unpacking(migration->watch->backend, rule, true,
+                                                             &migration->before, &estimate, err) &&
+                                          check_headroom(migration, &estimate, false, err));
+    migration->excluded = estimate.total.keys;
+    estimate_deinit(&estimate);
+    return sound;
+}
+
+static void warn_of_no_gain(const struct migration *migration)
+{
+    const struct estimate *estimate = &migration->estimate;
+    if (!estimate->matching)
+        migration->warn(
+            "no key that was sampled matches the pattern; the rule is for keys to come");
+    else if (estimate->total.packed_bytes > estimate->total.native_bytes)
+        migration->warn("so few keys will take more memory packed than they do now");
 }
 
 static int64_t calls_of(struct slice info, const char *statistic)
@@ -103,9 +124,12 @@ bool preflight_pack(struct migration *migration, const struct rule *rule,
         !info_read(backend, rule->db, &migration->before, err) ||
         !estimate_packing(backend, rule, conditions, &migration->before, &migration->estimate,
                           err) ||
-        !check_headroom(migration, true, err))
+        !check_headroom(migration, &migration->estimate, true, err) ||
+        !check_leaving(migration, rule, err))
         return false;
     warn_of_scripts(migration);
+    if (!catalog_rule_by_id(migration->watch->current, rule->id))
+        warn_of_no_gain(migration);
     return true;
 }
 
@@ -113,6 +137,7 @@ bool preflight_unpack(struct migration *migration, const struct rule *rule, stru
 {
     struct backend *backend = migration->watch->backend;
     return info_read(backend, rule->db, &migration->before, err) &&
-           estimate_unpacking(backend, rule, &migration->before, &migration->estimate, err) &&
-           check_headroom(migration, false, err);
+           estimate_unpacking(backend, rule, false, &migration->before, &migration->estimate,
+                              err) &&
+           check_headroom(migration, &migration->estimate, false, err);
 }

@@ -96,7 +96,7 @@ static bool mark_buckets(struct surveyor *surveyor, bool starting, struct error 
     for (size_t done = 0; sound && done < surveyor->buckets.count;) {
         size_t end = done + MAX_OF(survey->pace->round_keys, BUCKETS_PER_CALL) *
                                 survey->backend->primaries.count;
-        batch_clear(&batch);
+        batch_rebind(&batch, surveyor->lane, survey->pace->serial);
         while (done < MIN_OF(end, surveyor->buckets.count))
             done += add_mark(surveyor, &batch, done, starting);
         batch_run(&batch);

@@ -74,7 +74,8 @@ static struct slice field_of(const struct write *write, const struct write_part 
 static int mode_of(const struct write_part *part, struct conditions conditions)
 {
     const struct rule *rule = part->key.rule;
-    bool packs = (rule->state == RULE_FILLING || rule->state == RULE_SETTLED) &&
+    bool packs = !conditions.evicts_any &&
+                 (rule->state == RULE_FILLING || rule->state == RULE_SETTLED) &&
                  !pattern_list_matches(&rule->leaving, part->key.name);
     return (packs ? 0 : STAYS_NATIVE) | (conditions.evicts_timed ? TIMED_NATIVE : 0) |
            (rule->state == RULE_SETTLED ? BORN_CLEAN : 0);
@@ -164,15 +165,11 @@ static void send_open(struct writer *writer, size_t index)
     send_parcel(parcel);
 }
 
-void writer_send_gathered(struct writer *writer)
-{
-    while (writer->open.count)
-        send_open(writer, 0);
-}
-
 static void on_turn_end(struct task *task)
 {
-    writer_send_gathered(CONTAINER_OF(task, struct writer, send));
+    struct writer *writer = CONTAINER_OF(task, struct writer, send);
+    while (writer->open.count)
+        send_open(writer, 0);
 }
 
 /* Results */

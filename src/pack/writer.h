@@ -56,7 +56,6 @@ struct write {
 
 struct writer *writer_new(struct pack_local *local);
 void writer_free(struct writer *writer);
-void writer_send_gathered(struct writer *writer);
 
 /* The caller fills in the first six fields. */
 struct write *write_new(struct writer *writer);

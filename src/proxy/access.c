@@ -61,9 +61,8 @@ static void on_answer(struct batch *batch)
     VEC_FOREACH (client, doorman->asked) {
         if (!*client)
             continue;
-        (*client)->standing = error.len             ? STANDING_UNKNOWN
-                              : doorman->found_open ? STANDING_ADMITTED
-                                                    : STANDING_STRANGER;
+        enum standing standing = doorman->found_open ? STANDING_ADMITTED : STANDING_STRANGER;
+        client_set_standing(*client, error.len ? STANDING_UNKNOWN : standing);
         buf_set(&(*client)->unreachable, error);
         conn_resume(&(*client)->conn);
     }
@@ -85,7 +84,7 @@ static void ask(struct doorman *doorman)
 
 void doorman_ask(struct doorman *doorman, struct client *client)
 {
-    client->standing = STANDING_ASKING;
+    client_set_standing(client, STANDING_ASKING);
     VEC_PUSH(doorman->waiting, client);
     ask(doorman);
 }

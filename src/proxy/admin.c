@@ -57,6 +57,8 @@ void admin_fanout(struct request *request)
 
 void admin_interrupt(struct request *request)
 {
+    /* A busy server refuses SELECT. */
+    request_move_to(request, 0);
     batch_start(admin_to_primaries(request, CALL_PRIVATE), on_fanout);
 }
 
@@ -96,8 +98,9 @@ const char *admin_objection(const struct request *request)
         for (size_t i = 2;
              i + 1 < request_arg_count(request) && rule->state != RULE_RETIRED && !objection;
              i += 2)
-            objection = features[rule->kind]->objection(request_arg(request, i),
-                                                        request_arg(request, i + 1));
+            objection = features[rule->kind]->objection(
+                request_worker(request)->server->shared[rule->kind], request_arg(request, i),
+                request_arg(request, i + 1));
     return objection;
 }
 

@@ -29,6 +29,7 @@ static void reap(struct task *task)
     doorman_forget(worker->doorman, client);
     transaction_end(client);
     pubsub_leave(client);
+    client_set_standing(client, STANDING_UNKNOWN);
     lane_unref(client->lane);
     lane_unref(client->own_lane);
     buf_deinit(&client->unreachable);
@@ -151,9 +152,11 @@ static size_t on_input(struct conn *conn, struct slice input)
     conn_pause(conn, redis_is_slower && unread > MIN_OF(INPUT_PAUSE, most / 2));
 
     /* Like Redis, it takes a client that has stopped sending to have stopped waiting too. */
-    if ((conn->ended || client->quitting) && is_blocked(client))
-        conn_close(conn, "it left while blocked");
-    else if ((client->quitting || (conn->ended && starved)) && !client->first)
+    if ((conn->ended || client->quitting) && is_blocked(client)) {
+        client->quitting = true;
+        order_unblock(client, conn->deaf ? NULL : "TIMEOUT");
+    }
+    if ((client->quitting || (conn->ended && starved)) && !client->first)
         conn_close_when_sent(conn);
     return client->quitting ? input.len : used;
 }
@@ -204,13 +207,22 @@ void client_set_session(struct client *client, struct slice user, struct slice p
 {
     struct backend *backend = client->worker->backend;
     struct lane *lane = lane_ref(backend_user_lane(backend, user, password, db, resp3));
+    lane->sessions += client->standing == STANDING_ADMITTED;
     if (client->lane) {
+        client->lane->sessions -= client->standing == STANDING_ADMITTED;
         lane_unref(client->lane);
         lane_unref(client->own_lane);
     }
     client->lane = lane;
     client->own_lane = lane_ref(backend_own_lane(backend, db, resp3));
     profile_set_session(&client->profile, client->worker->server, lane);
+}
+
+void client_set_standing(struct client *client, enum standing standing)
+{
+    client->lane->sessions -= client->standing == STANDING_ADMITTED;
+    client->lane->sessions += standing == STANDING_ADMITTED;
+    client->standing = standing;
 }
 
 void client_quit(struct client *client)
@@ -224,7 +236,7 @@ void client_drain(struct client *client, bool overdue)
     if (overdue)
         conn_close(&client->conn, "shutting down");
     else if (is_blocked(client))
-        order_abandon(client);
+        order_unblock(client, "ERROR");
     else if (!client->first && !conn_unread(&client->conn) && !client->active)
         client_quit(client);
     client->active = false;

@@ -50,6 +50,7 @@ void client_advance(struct client *client);
 /* Changes whom the client acts as, and in which database and protocol. */
 void client_set_session(struct client *client, struct slice user, struct slice password, int db,
                         bool resp3);
+void client_set_standing(struct client *client, enum standing standing);
 /* Closes the connection once what it has asked so far is answered. */
 void client_quit(struct client *client);
 /* Closes the connection if it is idle, or `overdue`. */

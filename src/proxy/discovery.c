@@ -3,8 +3,6 @@
 #include "proxy/verbs.h"
 #include "resp/write.h"
 
-#define DISABLED "ERR This instance has cluster support disabled"
-
 /* This proxy comes first. */
 struct roll {
     VEC(struct proxy_node {
@@ -106,11 +104,15 @@ void discovery_answer(struct request *request)
 {
     struct buf *out = &request->job.reply, *text = &request->job.out;
     bool resp3 = request->job.lane->resp3;
+    if (!discovery_is_on(request_worker(request))) {
+        request_forward(request);
+        return;
+    }
     struct roll roll = {0};
     call_roll(&roll, request->client);
     text->len = 0;
-    if (!discovery_is_on(request_worker(request)) || !roll.nodes.count)
-        resp_add_error(out, DISABLED);
+    if (!roll.nodes.count)
+        resp_add_error(out, "ERR keyfold: the proxy cannot tell its own address; use --announce");
     else if (request_is(request, "cluster|slots"))
         add_slots(out, &roll, resp3);
     else if (request_is(request, "cluster|shards"))
@@ -137,5 +139,5 @@ void discovery_refuse(struct request *request)
         request_fail(request, "ERR keyfold: %s is not supported: connect to Redis itself for that",
                      verbs_title(request->job.command).text);
     else
-        request_fail(request, DISABLED);
+        request_forward(request);
 }

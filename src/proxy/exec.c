@@ -20,7 +20,7 @@ struct exec {
     VEC(struct member) members;
     VEC(int) dbs; /* each that a command may run in, the client's first */
     int slot;
-    bool writes, bulky, has_scripts;
+    bool writes, bulky, needs_pins;
     size_t next; /* the member to prepare, and later to run afterwards */
     bool advancing, advanced;
 };
@@ -124,9 +124,8 @@ static enum job_end distribute(struct request *request, struct slice results)
         if (member->role == MEMBER_SENT && request_is(child, "select") &&
             !resp_is_error(buf_slice(&child->job.reply)))
             session_set_db(request->client, (int)slice_int_or(request_arg(child, 1), 0));
-        if (member->role == MEMBER_SENT &&
-            (request_is(child, "flushall") || request_is(child, "flushdb")))
-            watch_hurry(&worker->station.watch);
+        if (child->verb && child->verb->run == keyspace_flush)
+            worker_note_flush(worker);
     }
     return worst;
 }
@@ -185,7 +184,12 @@ static size_t write_member(struct worker *worker, struct member *member, bool gl
     if (member->role == MEMBER_AFTER || member->role == MEMBER_ANSWERED)
         return 0;
     if (member->role == MEMBER_SCRIPT) {
-        scripting_write(child, true, out);
+        scripting_write(child, child->job.lane->own || scripting_brings_body(child), out);
+        return 1;
+    }
+    if (child->verb && child->verb->run == keyspace_flush && child->job.lane->own &&
+        keyspace_flush_hits_catalog(child)) {
+        store_write_flush(out, 0, child->job.request.args.items, child->job.request.args.count);
         return 1;
     }
     if (glancing && child->rule) {
@@ -248,7 +252,7 @@ static void pin_or_glance(struct request *request)
     bool ruled = false;
     VEC_FOREACH (member, exec->members)
         ruled |= member->request->rule != NULL;
-    if (ruled && !exec->writes && !exec->has_scripts && exec->dbs.count == 1 &&
+    if (ruled && !exec->writes && !exec->needs_pins && exec->dbs.count == 1 &&
         !transaction->watches.count && !transaction->must_pin) {
         send_all(request, true);
         return;
@@ -293,15 +297,17 @@ static int role_of(struct request *child)
 {
     const struct verb *verb = child->verb;
     bool on_cluster = request_worker(child)->backend->cluster;
-    if (verb && verb->in_multi == IN_MULTI_SCRIPT)
+    if (request_is_script(child))
         return MEMBER_SCRIPT;
     if (!verb || !verb->run || verb->in_multi == IN_MULTI_SENT)
         return MEMBER_SENT;
     if (request_is(child, "script|load"))
         scripting_remember(child);
-    bool as_it_is = verb->in_multi == IN_MULTI_LISTING
-                        ? keyspace_is_plain(child)
-                        : request_is(child, "config|set") && !on_cluster && !admin_objection(child);
+    bool as_it_is = false;
+    if (verb->in_multi == IN_MULTI_LISTING || slice_starts(slice_of(verb->name), SLICE("script|")))
+        as_it_is = keyspace_is_plain(child);
+    else if (request_is(child, "config|set"))
+        as_it_is = !on_cluster && !admin_objection(child);
     return as_it_is ? MEMBER_SENT : MEMBER_AFTER;
 }
 
@@ -350,7 +356,11 @@ static void gather_members(struct request *request, struct exec *exec)
             resp_add_error(&request->job.reply, CROSSSLOT_ERROR);
         exec->writes |= writes;
         exec->bulky |= child->bulky;
-        exec->has_scripts |= member->role == MEMBER_SCRIPT;
+        /* Redis checks SORT's patterns against the user only as it runs, and a glance runs as
+         * keyfold's. */
+        exec->needs_pins |=
+            member->role == MEMBER_SCRIPT ||
+            (child->verb && (child->verb->traits & VERB_SORTS) && !child->job.lane->own);
         note_select(exec, child, &db);
     }
 }

@@ -107,6 +107,35 @@ void functions_call(struct request *request)
     scripting_begin(request, send_call);
 }
 
+bool functions_remove_guards(struct backend *backend, struct error *err)
+{
+    struct batch lists, loads;
+    struct buf code = {0};
+    batch_init(&lists, backend, backend->control);
+    batch_init(&loads, backend, backend->control);
+    batch_add_primaries(&lists, CALL_REPEATABLE, "FUNCTION LIST WITHCODE");
+    batch_run(&lists);
+    /* Where the list is forbidden, no guard can have been added either. */
+    for (size_t i = 0; i < lists.count; i++) {
+        struct slice libraries = batch_reply(&lists, i);
+        for (resp_next(&libraries); libraries.len;) {
+            struct slice stored =
+                resp_peek(resp_map_get(resp_take(&libraries), "library_code")).text;
+            code.len = 0;
+            guard_unwrap_library(&code, stored);
+            if (code.len != stored.len)
+                resp_add_command(
+                    &batch_add_node(&loads, batch_step(&lists, i)->call.node, 0)->request,
+                    "FUNCTION LOAD REPLACE %b", buf_slice(&code));
+        }
+    }
+    bool removed = batch_run_checked(&loads, "take keyfold's guard out of a function library", err);
+    batch_deinit(&lists);
+    batch_deinit(&loads);
+    buf_deinit(&code);
+    return removed;
+}
+
 /* FUNCTION LIST */
 
 static void add_functions(struct buf *out, struct slice functions)

@@ -70,7 +70,28 @@ static void add_pattern(struct buf *out, int db, const struct pattern *pattern)
     put_u32(out->ptr + length_at, (uint32_t)(out->len - length_at - 4));
 }
 
-struct slice policy_for(struct policy *policy, const struct catalog *catalog, int db)
+static void add_shapes(struct buf *out, const struct commands *commands)
+{
+    add_u32(out, (uint32_t)-2);
+    add_u32(out, 0);
+    size_t length_at = out->len;
+    add_u32(out, 0);
+    VEC_FOREACH (each, commands->all) {
+        const struct command *command = *each;
+        const struct key_spec *spec = command->specs.items;
+        if (command->parent || command->subcommands.count ||
+            (command->flags & COMMAND_MOVABLE_KEYS))
+            continue;
+        if (!command->specs.count || (command->flags & COMMAND_CHANNELS))
+            buf_printf(out, " %s=0", command->name);
+        else if (command->specs.count == 1 && spec->start == 1 && spec->last == 0)
+            buf_printf(out, " %s=1", command->name);
+    }
+    put_u32(out->ptr + length_at, (uint32_t)(out->len - length_at - 4));
+}
+
+struct slice policy_for(struct policy *policy, const struct catalog *catalog,
+                        const struct commands *commands, const struct lane *lane)
 {
     if (policy->serial != catalog->serial) {
         policy->serial = catalog->serial;
@@ -83,7 +104,9 @@ struct slice policy_for(struct policy *policy, const struct catalog *catalog, in
             VEC_FOREACH (exclude, rule->excludes)
                 add_pattern(&policy->bytes, -1, *exclude);
         }
+        policy->rules_end = policy->bytes.len;
+        add_shapes(&policy->bytes, commands);
     }
-    put_u32(policy->bytes.ptr, (uint32_t)db);
-    return buf_slice(&policy->bytes);
+    put_u32(policy->bytes.ptr, (uint32_t)lane->db);
+    return slice_head(buf_slice(&policy->bytes), lane->own ? policy->rules_end : SIZE_MAX);
 }

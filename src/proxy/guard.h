@@ -5,9 +5,12 @@
  *
  *     db:4  { rule's db:4, or -1 for an exclude of the rule before  length:4 prefix  length:4 Lua
  * pattern }
- */
+ *
+ * A user may lack COMMAND GETKEYS. For other users than keyfold's, a last item with db -2 therefore
+ * lists the commands that have no key or only a first, as in " get=1 ping=0". */
 #pragma once
 
+#include "backend/commands.h"
 #include "catalog/catalog.h"
 
 #define GUARD_TWIN_SUFFIX "__keyfold"
@@ -21,7 +24,9 @@ void guard_unwrap_library(struct buf *out, struct slice code);
 struct policy {
     uint64_t serial;
     struct buf bytes;
+    size_t rules_end;
 };
 
 /* Lasts until the next call. */
-struct slice policy_for(struct policy *policy, const struct catalog *catalog, int db);
+struct slice policy_for(struct policy *policy, const struct catalog *catalog,
+                        const struct commands *commands, const struct lane *lane);

@@ -184,12 +184,12 @@ void hold_release(struct hold *hold)
         unpin_all(hold);
 }
 
-void holds_renew(struct worker *worker)
+void holds_renew(struct worker *worker, bool all)
 {
     struct hold *hold;
     DL_FOREACH (worker->holds, hold) {
-        bool old =
-            worker->station.loop->now_ms - hold->renewed_ms > lease_ms(hold) / RENEWALS_PER_LEASE;
+        bool old = all || worker->station.loop->now_ms - hold->renewed_ms >
+                              lease_ms(hold) / RENEWALS_PER_LEASE;
         if (hold->keys && !hold->pending &&
             (old || hold->error.len || hold->catalog != worker_catalog(worker)))
             pin_all(hold);

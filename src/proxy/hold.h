@@ -21,5 +21,5 @@ void hold_forfeit(struct hold *hold);
 /* Not while `done` is still due. The hold frees itself. */
 void hold_release(struct hold *hold);
 
-/* Renews those that are old, or were made under other rules. */
-void holds_renew(struct worker *worker);
+/* Renews all, or those that are old or were made under other rules. */
+void holds_renew(struct worker *worker, bool all);

@@ -2,8 +2,15 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "proxy/rights.h"
 
-enum { TICK_US = 50 * 1000, CENSUS_MS = 1000, ALIVE_S = 4, COPY_AFTER_MS = 10 * 1000 };
+enum {
+    TICK_US = 50 * 1000,
+    CENSUS_MS = 1000,
+    RIGHTS_MS = 2000,
+    ALIVE_S = 4,
+    COPY_AFTER_MS = 10 * 1000
+};
 
 /* An anchor speaks several times a second, so one that is idle belongs to a process that hangs. */
 static bool is_alive(const struct connection *connection, const char *role)
@@ -23,6 +30,14 @@ static bool is_leader(const struct census *census)
             (!oldest || connection->id < oldest->id))
             oldest = connection;
     return !oldest || slice_equal(oldest->process, census_own_process());
+}
+
+static uint64_t crew_of(const struct census *census)
+{
+    uint64_t crew = 0;
+    VEC_FOREACH (connection, census->connections)
+        crew += is_alive(connection, ROLE_JANITOR) ? digest_quick(connection->process, 0) : 0;
+    return crew;
 }
 
 static void share_peers(struct janitor *janitor)
@@ -50,9 +65,18 @@ static void take_census(struct janitor *janitor)
         return;
     bool taken = census_take(janitor->station.backend, &janitor->census, &err);
     janitor->upkeep.leader = !taken || is_leader(&janitor->census);
+    janitor->upkeep.crew = crew_of(&janitor->census);
     if (taken && announced)
         share_peers(janitor);
     janitor->next_census_ms = clock_ms() + CENSUS_MS;
+}
+
+static void learn_rights(struct janitor *janitor)
+{
+    if (clock_ms() < janitor->next_rights_ms)
+        return;
+    rights_learn(janitor->server, janitor->station.backend);
+    janitor->next_rights_ms = clock_ms() + RIGHTS_MS;
 }
 
 /* After a resharding, a primary's lowest slot may hold no copy. */
@@ -79,8 +103,10 @@ static bool rest(struct upkeep *upkeep, int64_t us)
     struct janitor *janitor = CONTAINER_OF(upkeep, struct janitor, upkeep);
     for (; us > 0 && !janitor->stopping; us -= TICK_US)
         loop_sleep(janitor->station.loop, MIN_OF(us, TICK_US));
-    if (!janitor->stopping)
+    if (!janitor->stopping) {
         take_census(janitor);
+        learn_rights(janitor);
+    }
     return !janitor->stopping;
 }
 
@@ -123,6 +149,7 @@ bool janitor_start(struct janitor *janitor, struct server *server, struct error 
     janitor->upkeep.rest = rest;
     janitor->uncopied_since_ms = clock_ms();
     retune(janitor);
+    learn_rights(janitor);
     for (int kind = 0; kind < RULE_KINDS; kind++)
         janitor->keepers[kind] = features[kind]->keeper_new(server->shared[kind], &janitor->upkeep);
     return mailbox_open(&janitor->mailbox, janitor->station.loop, receive, err) &&

@@ -270,19 +270,24 @@ static void on_flushed(struct batch *batch)
 {
     struct request *request = batch->owner;
     request->client->written_nodes = UINT64_MAX;
+    worker_note_flush(request_worker(request));
     request_reply(request, admin_verdict(batch));
+}
+
+bool keyspace_flush_hits_catalog(const struct request *request)
+{
+    return request->job.catalog->rules.count &&
+           (request_is(request, "flushall") || request->job.lane->db == 0);
 }
 
 void keyspace_flush(struct request *request)
 {
     struct job *job = &request->job;
-    bool hits_catalog =
-        job->catalog->rules.count && (request_is(request, "flushall") || job->lane->db == 0);
     struct slice mode = request_arg(request, 1);
     if (request_arg_count(request) > 2 ||
         (request_arg_count(request) == 2 && !slice_is(mode, "sync") && !slice_is(mode, "async"))) {
         request_fail(request, SYNTAX_ERROR);
-    } else if (hits_catalog) {
+    } else if (keyspace_flush_hits_catalog(request)) {
         struct batch *batch = request_batch(request, request_worker(request)->backend->control);
         store_add_flush(batch, job->catalog, job->request.args.items, job->request.args.count);
         batch_start(batch, on_flushed);

@@ -8,6 +8,7 @@ void keyspace_keys(struct request *request);
 void keyspace_random(struct request *request);
 void keyspace_size(struct request *request);
 void keyspace_flush(struct request *request);
+bool keyspace_flush_hits_catalog(const struct request *request);
 
 /* Whether Redis's own answer is the right one: one server, and nothing of keyfold's in it. */
 bool keyspace_is_plain(const struct request *request);

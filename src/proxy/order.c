@@ -25,8 +25,8 @@ static bool is_gathered_write(const struct request *request)
 
 static bool is_slow_write(const struct request *request)
 {
-    bool direct = request->route == ROUTE_PLAIN || is_gathered_write(request) ||
-                  (request->route == ROUTE_VERB && !request->rule && request->job.lane->own);
+    bool direct =
+        request->route == ROUTE_PLAIN || is_gathered_write(request) || request->route == ROUTE_VERB;
     return request->ordering == ORDER_KEYED && request_may_write(request) && !direct;
 }
 
@@ -91,9 +91,11 @@ static bool may_start(struct request *request)
         return true;
     if (request->ordering == ORDER_KEYLESS)
         return flight->keyless == flight->requests;
-    /* On a lone server, others see a client's writes in the order sent, whatever their keys. */
-    if (flight->slow_writes && !request_worker(request)->backend->cluster &&
-        request_may_write(request) && !is_slow_write(request))
+    /* On a lone server, a write must not overtake one that takes another way, whatever their keys:
+     * whoever pops a job's id expects to find the job. */
+    if (!request_worker(request)->backend->cluster && request_may_write(request) &&
+        ((flight->slow_writes && !is_slow_write(request)) ||
+         (flight->gathered_writes && !is_gathered_write(request))))
         return false;
 
     bool unsure;
@@ -137,10 +139,6 @@ static void start(struct request *request)
         record->featured = record->tracked && request->route != ROUTE_PLAIN;
         record->gathered_write = is_gathered_write(request);
         record->slow_write = is_slow_write(request);
-        /* Its earlier writes must not stay behind while this one goes ahead. */
-        if (client->flight.gathered_writes && !record->gathered_write && request_may_write(request))
-            for (int kind = 0; kind < RULE_KINDS; kind++)
-                features[kind]->send_gathered(client->worker->locals[kind]);
         count(request, 1);
         client->flight.exclusive = request->ordering == ORDER_EXCLUSIVE ? request : NULL;
         client->flight.serial = request->job.catalog->serial;
@@ -165,18 +163,24 @@ void order_retry(struct client *client)
     }
 }
 
+void order_unblock(struct client *client, const char *how)
+{
+    struct request *request = client->flight.exclusive;
+    if (!request || !request->blocks)
+        return;
+    backend_cancel(&request->job.call, how);
+    for (size_t i = 0; request->batch && i < request->batch->count; i++)
+        backend_cancel(&batch_step(request->batch, i)->call, how);
+}
+
 void order_abandon(struct client *client)
 {
     struct request *request = client->waiting;
-    if (request) {
-        client->waiting = NULL;
+    client->waiting = NULL;
+    if (request)
         request_fail(request, "ERR keyfold: the request was cancelled");
-    } else if (client->flight.exclusive && client->flight.exclusive->blocks) {
-        request = client->flight.exclusive;
-        backend_cancel(&request->job.call);
-        for (size_t i = 0; request->batch && i < request->batch->count; i++)
-            backend_cancel(&batch_step(request->batch, i)->call);
-    }
+    else
+        order_unblock(client, NULL);
 }
 
 static void unchain(struct request *request)

@@ -15,7 +15,9 @@
 void order_submit(struct request *request);
 /* Runs the waiting request, if its turn has come. */
 void order_retry(struct client *client);
-/* The client has gone, or must: drops what has not started, and cuts short what is blocked. */
+/* Ends the client's blocking command, if it has one, as backend_cancel() does. */
+void order_unblock(struct client *client, const char *how);
+/* The client has gone: drops what has not started, and cuts short what is blocked. */
 void order_abandon(struct client *client);
 
 /* The request did not run, and is to run again in its turn. */

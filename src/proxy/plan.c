@@ -1,5 +1,7 @@
 /* Planning a request: finding its command and keys, and choosing its route. */
 #include "proxy/request.h"
+#include "proxy/rights.h"
+#include "proxy/scripting.h"
 #include "proxy/split.h"
 #include "proxy/transaction.h"
 #include "proxy/verbs.h"
@@ -59,8 +61,8 @@ static void check_sort_pattern(struct request *request, struct slice text, int d
 {
     if (!slice_contains(text, SLICE("*")))
         return;
-    bool of_hashes = slice_contains(text, SLICE("->"));
     struct slice tail = text, head = slice_split(&tail, '*');
+    bool of_hashes = tail.len && slice_contains(slice_head(tail, tail.len - 1), SLICE("->"));
     struct buf glob = {0};
     for (size_t i = 0; i < text.len; i++) {
         if (i != head.len)
@@ -126,9 +128,22 @@ bool request_in_one_slot(const struct request *request)
     return true;
 }
 
+/* Whether the argument is anything but a database in which keyfold keeps something. */
+static bool is_free_database(const struct request *request, size_t position)
+{
+    int64_t db = slice_int_or(request_arg(request, position), -1);
+    VEC_FOREACH (rule, request->job.catalog->rules)
+        if (rule->db == db)
+            return false;
+    return db != 0;
+}
+
 bool request_sweeps_keyspace(const struct request *request)
 {
     const struct command *command = request->job.command;
+    if (request_is(request, "swapdb") && is_free_database(request, 1) &&
+        is_free_database(request, 2))
+        return false;
     return request->job.catalog->rules.count && !command->specs.count &&
            (command->flags & COMMAND_KEYSPACE) &&
            (command->flags & (COMMAND_READONLY | COMMAND_WRITE));
@@ -143,7 +158,7 @@ static bool may_block(const struct request *request)
         return false;
     if (!slice_starts(slice_of(request->job.command->name), SLICE("xread")))
         return true;
-    for (size_t i = 1; request->job.keys.count && i < request->job.keys.items[0].position; i++)
+    for (size_t i = 1; i < request_arg_count(request); i++)
         if (slice_is(request_arg(request, i), "block"))
             return true;
     return false;
@@ -210,6 +225,8 @@ static enum route choose_route(struct request *request)
         return refuse(request, "NOAUTH Authentication required.");
     if (!resolved)
         return ROUTE_ANSWERED;
+    if (!rights_allow(request))
+        return ROUTE_ANSWERED;
     if (verb && verb->refusal)
         return refuse(request, "ERR keyfold: %s is not supported: %s", verbs_title(command).text,
                       verb->refusal);
@@ -226,6 +243,15 @@ static enum route choose_route(struct request *request)
     return verb && verb->run ? ROUTE_VERB : route_by_keys(request);
 }
 
+/* Whether it may touch keys that it does not name, and may not go straight to Redis. */
+static bool reaches_unnamed_keys(const struct request *request)
+{
+    if (!request->verb || !request->job.catalog->rules.count)
+        return false;
+    return (request->verb->traits & VERB_SORTS) ||
+           (request_is_script(request) && !scripting_goes_straight(request));
+}
+
 static enum ordering choose_ordering(const struct request *request)
 {
     bool keyed = request->job.keys.count;
@@ -234,6 +260,8 @@ static enum ordering choose_ordering(const struct request *request)
         return request->route == ROUTE_QUEUED && !request->job.lane->own ? ORDER_EXCLUSIVE
                                                                          : ORDER_FREE;
     if (request->blocks || request->bulky || request->route == ROUTE_FANOUT)
+        return ORDER_EXCLUSIVE;
+    if (reaches_unnamed_keys(request))
         return ORDER_EXCLUSIVE;
     if (request->route == ROUTE_VERB && !(request->verb->traits & VERB_PIPELINED))
         return ORDER_EXCLUSIVE;

@@ -19,6 +19,7 @@ struct profile {
     _Atomic int queued; /* in its transaction, or -1 */
     _Atomic int subscriptions[3];
     _Atomic bool blocked;
+    const char *_Atomic unblock; /* how another client has asked for that to end */
 };
 
 /* Returns how many clients there are now. */

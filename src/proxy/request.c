@@ -5,6 +5,7 @@
 #include "proxy/admin.h"
 #include "proxy/hold.h"
 #include "proxy/order.h"
+#include "proxy/scripting.h"
 #include "proxy/split.h"
 #include "proxy/transaction.h"
 #include "proxy/verbs.h"
@@ -213,7 +214,7 @@ void request_send(struct request *request, struct slice bytes, const struct scri
         .lane = job->lane,
         .slot = request_slot(request),
         .flags = (request_may_write(request) ? 0 : CALL_REPEATABLE) |
-                 (job->chained ? CALL_ONCE : 0) |
+                 (job->chained ? CALL_ONCE : 0) | (request_is_script(request) ? CALL_FOREIGN : 0) |
                  (request->blocks  ? CALL_BLOCKING
                   : request->bulky ? CALL_PRIVATE
                                    : 0),
@@ -239,13 +240,16 @@ static void on_forwarded(struct call *call, enum call_outcome outcome, struct sl
 bool request_begin_blocking(struct request *request)
 {
     struct client *client = request->client;
-    if (client->conn.closed || client->worker->drain_until_ms) {
+    if (client->conn.closed || client->conn.deaf || client->worker->drain_until_ms) {
         request_fail(request, "ERR keyfold: the proxy is shutting down");
         return false;
     }
     /* It may block for hours; its hold, if it has keys, follows the catalog instead. */
     release_catalog(request);
     client->profile.blocked = true;
+    client->profile.unblock = NULL;
+    /* Have it noticed if the client has already stopped sending. */
+    conn_resume(&client->conn);
     return true;
 }
 
@@ -286,6 +290,10 @@ void request_hold_keys(struct request *request, void (*then)(struct request *req
  * done on its behalf. */
 static bool redis_checks_access(const struct request *request)
 {
+    if (request->route == ROUTE_VERB &&
+        (request->verb->run == admin_interrupt ||
+         (request_is_script(request) && !scripting_is_guarded(request))))
+        return true;
     return request->route == ROUTE_PLAIN || request->route == ROUTE_FANOUT ||
            request->route == ROUTE_ANSWERED || (request->job.command->flags & COMMAND_NO_AUTH);
 }

@@ -69,7 +69,7 @@ struct request {
 struct request *request_new(struct client *client);
 /* A request for these bytes, which keyfold has parsed before, in the parent's session. */
 struct request *request_new_child(struct request *parent, struct slice raw);
-/* Puts a new child in another database. */
+/* Has a request that is not under way run in another database. */
 void request_move_to(struct request *child, int db);
 void request_free(struct request *request);
 void request_destroy(struct request *request); /* a spare one */

@@ -148,21 +148,24 @@ void roster_kill(struct request *request)
 void roster_unblock(struct request *request)
 {
     struct server *server = request_worker(request)->server;
-    const struct profile *profile;
+    struct slice how = request_arg_count(request) > 3 ? request_arg(request, 3) : SLICE("timeout");
+    struct profile *profile;
     int64_t id;
     bool blocked = false;
+    if (request_arg_count(request) > 4 || (!slice_is(how, "timeout") && !slice_is(how, "error"))) {
+        request_fail(request, "ERR CLIENT UNBLOCK reason should be TIMEOUT or ERROR");
+        return;
+    }
     if (!slice_to_int(request_arg(request, 2), &id)) {
         request_fail(request, NOT_AN_INTEGER);
         return;
     }
     pthread_mutex_lock(&server->lock);
-    DL_FOREACH (server->profiles, profile)
-        blocked |= profile->id == id && profile->blocked;
+    DL_SEARCH_SCALAR(server->profiles, profile, id, id);
+    if (profile && (blocked = profile->blocked))
+        profile->unblock = slice_is(how, "error") ? "ERROR" : "TIMEOUT";
     pthread_mutex_unlock(&server->lock);
-    if (blocked)
-        request_fail(
-            request,
-            "ERR keyfold: CLIENT UNBLOCK of a blocked client is not supported; use CLIENT KILL");
-    else
-        request_reply(request, SLICE(":0\r\n"));
+    server->unblocks += blocked;
+    resp_add_int(&request->job.reply, blocked);
+    request_finish(request);
 }

@@ -23,7 +23,7 @@ static bool is_function(const struct request *request)
     return request->job.command->name[0] == 'f';
 }
 
-static bool brings_body(const struct request *request)
+bool scripting_brings_body(const struct request *request)
 {
     return request_is(request, "eval") || request_is(request, "eval_ro");
 }
@@ -66,8 +66,8 @@ static void on_stored(struct batch *batch)
 void scripting_prepare(struct request *request, void (*then)(struct request *request))
 {
     struct slice text = request_arg(request, 1);
-    keep(request, brings_body(request) ? script_cache_add(cache_of(request), text)
-                                       : script_cache_find(cache_of(request), text));
+    keep(request, scripting_brings_body(request) ? script_cache_add(cache_of(request), text)
+                                                 : script_cache_find(cache_of(request), text));
     if (request->state || !takes_policy(request)) {
         then(request);
         return;
@@ -105,7 +105,7 @@ void scripting_write(struct request *request, bool with_body, struct buf *out)
     for (size_t i = 2; i < count; i++)
         resp_add_bulk(out, request_arg(request, i));
     resp_add_bulk(out, policy_for(&request_worker(request)->policy, request->job.catalog,
-                                  request->job.lane->db));
+                                  &request_worker(request)->server->commands, request->job.lane));
 }
 
 void scripting_take_reply(struct request *request, struct slice reply)
@@ -151,13 +151,14 @@ static void send_script(struct request *request)
         request_finish(request);
     } else if (!takes_policy(request)) {
         /* A node of a Cluster may well lack a script that the client has loaded. */
-        bool reloads = script && !brings_body(request) && request_worker(request)->backend->cluster;
+        bool reloads =
+            script && !scripting_brings_body(request) && request_worker(request)->backend->cluster;
         request_send(request, buf_slice(&request->job.request.raw), reloads ? &script->plain : NULL,
                      on_evaluated);
     } else {
         /* A restricted user's command stays the one that they are allowed. */
-        bool with_body =
-            request->job.lane->own ? !atomic_exchange(&script->loaded, true) : brings_body(request);
+        bool with_body = request->job.lane->own ? !atomic_exchange(&script->loaded, true)
+                                                : scripting_brings_body(request);
         request->job.out.len = 0;
         scripting_write(request, with_body, &request->job.out);
         request_send(request, buf_slice(&request->job.out), with_body ? NULL : &script->guarded,
@@ -231,6 +232,12 @@ static bool is_cached(const struct request *request, struct slice sha)
     if (script)
         client_script_unref(script);
     return script;
+}
+
+bool scripting_goes_straight(const struct request *request)
+{
+    return request->job.lane->own && !request->rule && !is_function(request) &&
+           (scripting_brings_body(request) || is_cached(request, request_arg(request, 1)));
 }
 
 /* A script exists if EVALSHA would run it. With rules, the batch holds a body or nil for each;

@@ -17,6 +17,7 @@ void scripting_flush(struct request *request);
 void scripting_remember(struct request *request);
 /* Finds the script, or appends NOSCRIPT to the reply; then calls `then`, perhaps at once. */
 void scripting_prepare(struct request *request, void (*then)(struct request *request));
+bool scripting_brings_body(const struct request *request);
 void scripting_write(struct request *request, bool with_body, struct buf *out);
 /* Appends Redis's reply to the request's, with no trace of the guard. */
 void scripting_take_reply(struct request *request, struct slice reply);
@@ -26,6 +27,8 @@ static inline bool scripting_is_guarded(const struct request *request)
     return request->job.catalog->rules.count;
 }
 
+/* Whether a guarded script needs no round trip before its own. */
+bool scripting_goes_straight(const struct request *request);
 /* Pins the declared keys, if need be, and then calls `then`. */
 void scripting_begin(struct request *request, void (*then)(struct request *request));
 /* Finishes the request with the outcome of its call. */

@@ -183,6 +183,7 @@ static bool start(struct process *process, struct error *err)
         return false;
 
     server->verbs = verbs_bind(&server->commands);
+    server->rights = mem_new(server->commands.all.count);
     server->scripts = script_cache_new();
     for (int kind = 0; kind < RULE_KINDS; kind++)
         server->shared[kind] = features[kind]->shared_new(&server->commands);
@@ -240,6 +241,7 @@ static void stop(struct process *process)
             features[kind]->shared_free(server->shared[kind]);
     script_cache_free(server->scripts);
     free(server->verbs);
+    free((void *)server->rights);
     commands_deinit(&server->commands);
     bag_deinit(&server->peers);
     tuning_deinit(&server->tuning);

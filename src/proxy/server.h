@@ -33,6 +33,9 @@ struct server {
 
     _Atomic int64_t clients;
     _Atomic int64_t last_client_id;
+    _Atomic char *rights; /* rights.h; by command index */
+    /* Counts of events that every worker must see to at its next tick. */
+    _Atomic uint64_t flushes, unblocks;
 };
 
 /* What the main thread writes to the pipe of another: a client's socket, or one of these. */

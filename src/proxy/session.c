@@ -45,7 +45,7 @@ void session_reset(struct request *request)
     pubsub_leave(client);
     profile_set_text(client->worker->server, &client->profile.name, SLICE(""));
     client_set_session(client, SLICE("default"), SLICE(""), 0, false);
-    client->standing = STANDING_UNKNOWN;
+    client_set_standing(client, STANDING_UNKNOWN);
     client->replies = REPLIES_ON;
     request->muted = false;
     request_reply(request, SLICE("+RESET\r\n"));
@@ -56,7 +56,7 @@ void session_reset(struct request *request)
 static void log_in(struct client *client, struct slice user, struct slice password)
 {
     client_set_session(client, user, password, client->lane->db, client->lane->resp3);
-    client->standing = STANDING_ADMITTED;
+    client_set_standing(client, STANDING_ADMITTED);
 }
 
 static void finish_auth(struct request *request)

@@ -30,7 +30,7 @@ const struct verb verbs[] = {
     {"client", .refusal = "clients share the proxy's connections to Redis"},
     {"client|help", .traits = 0},
     {"client|pause", .traits = VERB_EVERYWHERE},
-    {"client|unpause", .traits = VERB_EVERYWHERE},
+    {"client|unpause", admin_interrupt, AFTER},
     {"client|id", session_id, SESSION},
     {"client|setname", session_set_name, SESSION},
     {"client|getname", session_get_name, SESSION},

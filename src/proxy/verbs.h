@@ -38,6 +38,11 @@ extern const size_t verbs_count;
 /* A table by command index, which the caller frees. */
 const struct verb **verbs_bind(const struct commands *commands);
 
+static inline bool request_is_script(const struct request *request)
+{
+    return request->verb && request->verb->in_multi == IN_MULTI_SCRIPT;
+}
+
 /* "CLIENT TRACKING". The text lives until the end of the expression. */
 struct verb_title {
     char text[64];

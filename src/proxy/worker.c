@@ -8,6 +8,7 @@
 #include "proxy/access.h"
 #include "proxy/client.h"
 #include "proxy/hold.h"
+#include "proxy/order.h"
 #include "proxy/pubsub.h"
 #include "proxy/request.h"
 
@@ -31,17 +32,45 @@ static void drain(struct worker *worker)
         backend_shut_down(worker->backend);
 }
 
+void worker_note_flush(struct worker *worker)
+{
+    worker->flushes = ++worker->server->flushes;
+    holds_renew(worker, true);
+    watch_hurry(&worker->station.watch);
+}
+
+static void catch_up(struct worker *worker)
+{
+    uint64_t flushes = worker->server->flushes, unblocks = worker->server->unblocks;
+    struct client *client;
+    if (flushes != worker->flushes)
+        holds_renew(worker, true);
+    if (unblocks != worker->unblocks || worker->backend->revocations != worker->revocations) {
+        DL_FOREACH (worker->clients, client) {
+            const char *how = atomic_exchange(&client->profile.unblock, NULL);
+            if (how)
+                order_unblock(client, how);
+            if (client->lane->revoked)
+                conn_close(&client->conn, "Redis no longer accepts its user");
+        }
+    }
+    worker->flushes = flushes;
+    worker->unblocks = unblocks;
+    worker->revocations = worker->backend->revocations;
+}
+
 static void tick(struct timer *timer)
 {
     struct worker *worker = CONTAINER_OF(timer, struct worker, tick);
     struct client *client;
     timer_start(timer, TICK_MS);
     pubsub_tend(worker);
+    catch_up(worker);
     if (worker->drain_until_ms)
         drain(worker);
     if (++worker->ticks % TICKS_PER_TRIM)
         return;
-    holds_renew(worker);
+    holds_renew(worker, false);
     DL_FOREACH (worker->clients, client)
         client_trim(client);
     if (worker->ticks % TICKS_PER_RETURN == 0)
@@ -68,7 +97,7 @@ static void receive(struct mailbox *mailbox, int message)
 
 static void on_catalog_change(void *worker)
 {
-    holds_renew(worker);
+    holds_renew(worker, false);
 }
 
 static void *run(void *mailbox)

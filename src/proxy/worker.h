@@ -27,7 +27,8 @@ struct worker {
 
     struct timer tick;
     unsigned ticks;
-    int64_t drain_until_ms; /* 0 unless it is draining */
+    uint64_t flushes, unblocks, revocations; /* as of when it last saw to them */
+    int64_t drain_until_ms;                  /* 0 unless it is draining */
 };
 
 /* Needs worker_finish() either way. */
@@ -40,6 +41,8 @@ static inline struct catalog *worker_catalog(const struct worker *worker)
     return worker->station.watch.current;
 }
 
+/* A flush has taken the pins with it. */
+void worker_note_flush(struct worker *worker);
 /* The rule under which a feature may store this key, or NULL. */
 const struct rule *worker_rule_for(struct worker *worker, const struct catalog *catalog, int db,
                                    struct slice key);

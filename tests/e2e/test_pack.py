@@ -56,7 +56,7 @@ def test_an_entry_lives_in_its_keys_slot(keyfold, redis):
 
 
 @pytest.mark.parametrize("pattern, items, field_size, value_size", [
-    ("product:*", products, 16, 5), ("media:<int>", media, 2, 3), ("sess:<uuid>", sessions, 16, 20),
+    ("product:*", products, 16, 5), ("media:<int>", media, 3, 3), ("sess:<uuid>", sessions, 16, 20),
 ], ids=["hex", "int", "uuid"])
 def test_literals_are_dropped_and_the_rest_is_binary(
         keyfold, redis, pattern, items, field_size, value_size):

@@ -77,7 +77,8 @@ def test_a_healthy_store(keyfold, backend):
     before = snapshot(backend)
     for flags in ([], ["--repair"]):
         assert keyfold.report(backend, "verify", *flags) == {
-            "ok": True, "buckets": len(backend.keys(BUCKETS)), "entries": 500, "problems": []}
+            "ok": True, "buckets": len(backend.keys(BUCKETS)), "entries": 500,
+            "found": 0, "repaired": 0, "problems": []}
     assert snapshot(backend) == before
 
 

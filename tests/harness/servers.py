@@ -321,4 +321,6 @@ class Sentinels(_Group):
         wait_until(lambda: int(sentinel.must("SENTINEL", "GET-MASTER-ADDR-BY-NAME", self.NAME)[1])
                    == self.replica.port, "the replica's promotion")
         self.primary, self.replica = self.replica, self.primary
+        # Sentinel cuts the connections of a server whose role it changes.
+        self.primary.admin = self.primary.client()
         return self.primary

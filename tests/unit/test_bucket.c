@@ -33,7 +33,8 @@ TEST(a_missing_bucket_settles_a_miss_only_once_all_keys_were_seen)
         struct rule staged = {.state = stage};
         assert_int_equal(header_settles_miss(header_of(SLICE("_\r\n")), &staged),
                          stage == RULE_SETTLED);
-        assert_true(header_settles_miss(header_of(SLICE("$2\r\n\0\0\r\n")), &staged));
+        assert_int_equal(header_settles_miss(header_of(SLICE("$2\r\n\0\0\r\n")), &staged),
+                         stage != RULE_DRAINING);
         assert_false(header_settles_miss(header_of(SLICE("$3\r\n\0\0P\r\n")), &staged));
     }
 }

@@ -23,10 +23,10 @@ static const char extract[] = "["
     "[zunionstore -4 [write] 1 1 1 [] [] ["
         SPEC("OW", INDEX(1), ONE) SPEC("RO", INDEX(2), COUNTED) "] []]"
     "[xread -4 [readonly] 0 0 0 [] [] [" SPEC("RO", KEYWORD(STREAMS, 1), RANGE(-1, 1, 2)) "] []]"
-    "[georadius -6 [write] 1 1 1 [] [] [" SPEC("RO", INDEX(1), ONE)
+    "[georadius -6 [write movablekeys] 1 1 1 [] [] [" SPEC("RO", INDEX(1), ONE)
         SPEC("OW", KEYWORD(STORE, 6), ONE) SPEC("OW", KEYWORD(STOREDIST, 6), ONE) "] []]"
-    "[sort -2 [write] 1 1 1 [] [] [" SPEC("RO", INDEX(1), ONE) SPEC("OW", UNKNOWN, UNKNOWN) "] []]"
-    "[migrate -6 [write] 3 3 1 [] [] ["
+    "[sort -2 [write movablekeys] 1 1 1 [] [] [" SPEC("RO", INDEX(1), ONE) SPEC("OW", UNKNOWN, UNKNOWN) "] []]"
+    "[migrate -6 [write movablekeys] 3 3 1 [] [] ["
         SPEC("RW", INDEX(3), ONE) SPEC("incomplete", KEYWORD(KEYS, -2), RANGE(-1, 1, 0)) "] []]"
     "[spublish 3 [pubsub] 1 1 1 [] [] [" SPEC("not_key", INDEX(1), ONE) "] []]"
     "[dbsize 1 [readonly] 0 0 0 [] [request_policy:all_shards response_policy:agg_sum] [] []]"

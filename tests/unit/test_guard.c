@@ -86,17 +86,21 @@ TEST(the_policy_lists_the_rules_in_effect)
 {
     struct error err;
     struct policy policy = {0};
+    const struct commands none = {0};
     struct catalog *catalog = catalog_new();
     struct rule rule = {.db = 2, .pattern = pattern_new(SLICE("u:*"), &err)};
     assert_true(pattern_list_add(&rule.excludes, SLICE("*x"), &err));
     VEC_PUSH(catalog->rules, rule);
     catalog->serial = 1;
-    assert_bytes(policy_for(&policy, catalog, 0), "\0\0\0\0" RULE_BYTES EXCLUDE_BYTES);
-    assert_bytes(policy_for(&policy, catalog, 258), "\0\0\1\2" RULE_BYTES EXCLUDE_BYTES);
+    assert_bytes((policy_for(&policy, catalog, &none, &(struct lane){.db = 0, .own = true})),
+                 "\0\0\0\0" RULE_BYTES EXCLUDE_BYTES);
+    assert_bytes((policy_for(&policy, catalog, &none, &(struct lane){.db = 258, .own = true})),
+                 "\0\0\1\2" RULE_BYTES EXCLUDE_BYTES);
 
     catalog->rules.items[0].state = RULE_RETIRED;
     catalog->serial++;
-    assert_bytes(policy_for(&policy, catalog, 2), "\0\0\0\2");
+    assert_bytes((policy_for(&policy, catalog, &none, &(struct lane){.db = 2, .own = true})),
+                 "\0\0\0\2");
     buf_deinit(&policy.bytes);
     catalog_free(catalog);
 }

@@ -5,6 +5,7 @@
 -- args: the command and its arguments
 -- result: the command's
 --#include backend/lua/include/keys.lua
+redis.pcall('SELECT', 0)
 local kept = {}
 for i, key in ipairs(keys) do
     kept[i] = redis.pcall('DUMP', key)

@@ -35,7 +35,7 @@ local unchanged = all_there and now_joined == joined
 -- Replaces the bucket by the image, and puts back the little that it held. Fails, with no effect,
 -- if RESTORE is forbidden or the bucket held something about one of the candidates.
 local function restore_image()
-    local held = header and call('HGETALL', bucket) or {HEADER, with_natives(nil)}
+    local held = call('HGETALL', bucket)
     if redis.pcall('RESTORE', bucket, 0, image, 'REPLACE').err then
         return false
     elseif call('HSET', bucket, unpack(held)) == size - 1 then
@@ -55,7 +55,7 @@ local function restore_image()
 end
 
 -- The usual case takes no step for each key.
-if unchanged and candidates == count and not any_timed and size < candidates and
+if header and unchanged and candidates == count and not any_timed and size < candidates and
     size + candidates <= room and restore_image() then
     call('DEL', unpack(keys, 1, count))
     return {0, count, 0, 0, 0}

@@ -11,6 +11,9 @@ local header = call('HGET', bucket, HEADER)
 if not has_depth(header, depth) or depth >= MAX_DEPTH then
     return header
 end
+if call('EXISTS', sibling) == 1 then
+    return redis.error_reply('ERR keyfold: a bucket is damaged; run keyfold verify')
+end
 header = string.char(depth + 1) .. sub(header or with_mark(nil, args[3]), 2)
 
 -- The hash is the first 24 bits of the SHA-1, and this is the hex digit that holds bit `depth`.

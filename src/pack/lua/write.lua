@@ -11,7 +11,7 @@
 --#include catalog/lua/include/due.lua
 local PUT, SET, ADD, DELETE, EXPIRE, PIN, UNPIN, PLAIN_SET, PLAIN_DELETE = 1, 2, 3, 4, 5, 6, 7, 8, 9
 local STAYS_NATIVE, TIMED_NATIVE, BORN_CLEAN = 1, 2, 4
-local MARKER_MS = 24 * 3600 * 1000
+local MARKER_MS, EVICTABLE_MARKER_MS = 24 * 3600 * 1000, 60 * 1000
 
 local count = (#args - 1) / 3
 local atomic, events, db = string.match(args[1], '^(.)(%u*)(%d+)$')
@@ -68,7 +68,20 @@ local function put_note(until_ms)
     schedule(due, index_of(bucket), until_ms)
 end
 
--- Makes a packed key native. The note lets a SCAN that has passed the native keys still find it.
+-- The note of a key that has left its bucket lets a SCAN that has passed the native keys still find
+-- it. It must not outlive the key for long, since Redis can neither expire nor evict it.
+local function renew_marker()
+    local ends = redis.pcall('PEXPIRETIME', key)
+    if type(ends) == 'table' or ends == -2 then
+        remove_entry()
+    elseif ends == -1 then
+        put_note(now() + MARKER_MS)
+    else
+        put_note(math.min(ends, now() + (has_mode(TIMED_NATIVE) and EVICTABLE_MARKER_MS or MARKER_MS)))
+    end
+end
+
+-- Makes a packed key native. The caller replaces its entry by a note.
 local function unpack_key()
     if deadline then
         call('SET', key, decode(body), 'PXAT', decimal(deadline))
@@ -76,17 +89,22 @@ local function unpack_key()
         call('SET', key, decode(body))
     end
     header, moved, body, none_native = with_move(header), 1, nil, false
-    put_note(now() + MARKER_MS)
 end
 
 local function run_native(...)
-    if body then
+    local unpacks = body ~= nil
+    if unpacks then
         unpack_key()
     elseif with_natives(header) ~= header then
-        call('HSET', bucket, HEADER, with_natives(header))
+        header = with_natives(header)
+        call('HSET', bucket, HEADER, header)
     end
     none_native = false
-    return redis.pcall(...)
+    local result = redis.pcall(...)
+    if unpacks or (moved == 1 and pins == 0 and (op == SET or op == EXPIRE)) then
+        renew_marker()
+    end
+    return result
 end
 
 -- Stores an entry. Returns true, or nil if the key must be native, or the answer FULL.
@@ -239,8 +257,8 @@ local function unpin()
     pins = pins - 1
     if pins > 0 then
         put_note((select(5, struct.unpack(NOTE_FORMAT, occupied))))
-    elseif moved == 1 and native then
-        put_note(now() + MARKER_MS)
+    elseif moved == 1 then
+        renew_marker()
     else
         remove_entry()
     end
@@ -269,7 +287,7 @@ end
 
 -- The answers if any write would be turned away, so that none runs; else nil.
 local function rehearse()
-    local results, sizes, refused, next_bucket = {}, {}, {}, count
+    local results, sizes, refused, counted, next_bucket = {}, {}, {}, {}, count
     for i = 1, count do
         op, depth, room = byte(args[3 * i - 1], 1, 3)
         results[i] = {AGAIN, false}
@@ -279,7 +297,9 @@ local function rehearse()
             local found = not refused[bucket] and call('HMGET', bucket, HEADER, args[3 * i])
             if found and not has_depth(found[1], depth) then
                 results[i], refused[bucket] = {STALE, found[1]}, true
-            elseif found and op ~= DELETE and not found[2] and depth < MAX_DEPTH then
+            elseif found and op ~= DELETE and not found[2] and depth < MAX_DEPTH and
+                not counted[keys[i]] then
+                counted[keys[i]] = true
                 sizes[bucket] = (sizes[bucket] or math.max(call('HLEN', bucket), 1)) + 1
                 if sizes[bucket] > room then
                     results[i], refused[bucket] = {FULL, found[1]}, true

@@ -4,3 +4,9 @@
 --#include proxy/lua/include/guard.lua
 local redis = kf_guard(redis, KEYS, table.remove(ARGV), '@user_script')
 local server = redis
+local _G = setmetatable({redis = redis, server = redis}, {__index = _G})
+local function loadstring(code, name)
+    local head = 'local redis, server = ...; return function(...) '
+    local chunk, cause = _G.loadstring(head .. code .. '\nend', name)
+    return chunk and chunk(redis, redis), cause
+end

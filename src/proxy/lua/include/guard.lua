@@ -3,7 +3,7 @@
 --
 -- This becomes part of the first line of a client's script, so comments must have lines to themselves.
 local function kf_guard(real, declared_keys, policy, source)
-    local declared, rules = {}, {}
+    local declared, rules, shapes = {}, {}, ''
     local home, at = struct.unpack('>I4', policy)
     local db, last_line = home, 1
     for _, key in ipairs(declared_keys) do
@@ -12,7 +12,9 @@ local function kf_guard(real, declared_keys, policy, source)
     while at <= #policy do
         local rule_db, prefix, pattern
         rule_db, prefix, pattern, at = struct.unpack('>i4I4c0I4c0', policy, at)
-        if rule_db < 0 then
+        if rule_db == -2 then
+            shapes = pattern
+        elseif rule_db == -1 then
             table.insert(rules[#rules], pattern)
         else
             rules[#rules + 1] = {db = rule_db, prefix = prefix, pattern = pattern}
@@ -52,7 +54,7 @@ local function kf_guard(real, declared_keys, policy, source)
             return head
         end
         for _, rule in ipairs(rules) do
-            if rule.db == db and not string.find(sort_pattern, '->', 1, true) and
+            if rule.db == db and not string.find(sort_pattern, '%*.*%->.') and
                 string.sub(head, 1, #rule.prefix) == string.sub(rule.prefix, 1, #head) then
                 return true
             end
@@ -78,14 +80,22 @@ local function kf_guard(real, declared_keys, policy, source)
     end
 
     local function check(name, words)
-        local suspect
-        for i = 2, #words do
+        local suspect, last = nil, #words
+        local _, at = string.find(shapes, ' ' .. name .. '=', 1, true)
+        if at then
+            last = math.min(last, string.sub(shapes, at + 1, at + 1) + 1)
+        end
+        for i = 2, last do
             suspect = suspect or (is_unsafe(words[i], db) and words[i])
         end
-        local keys = suspect and real.pcall('COMMAND', 'GETKEYS', unpack(words)) or {}
+        local keys = {suspect or nil}
+        if suspect and not at then
+            keys = real.pcall('COMMAND', 'GETKEYS', unpack(words))
+        end
         if keys.err and not string.find(keys.err, '^ERR Invalid') and
             not string.find(keys.err, 'no key arguments') then
-            return refusal(suspect)
+            return 'to check ' .. string.upper(string.match(name, '^%w*')) ..
+                   ' for packed keys, this user needs the permission +command|getkeys'
         end
         for _, key in ipairs(keys) do
             if is_unsafe(key, db) and not string.find(name, '^spublish$') then

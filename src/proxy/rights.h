@@ -1,0 +1,11 @@
+/* What keyfold's own user may not do. A client that logs in as that user is spared the check of
+ * each command that other users get, yet Redis never sees the commands that the proxy answers
+ * itself. */
+#pragma once
+
+#include "proxy/request.h"
+
+/* Brings the server's `rights` up to date. If Redis will not say, they stay as they were. Waits. */
+void rights_learn(struct server *server, struct backend *backend);
+/* Appends Redis's error, and returns false, if keyfold's user may not run the request's command. */
+bool rights_allow(struct request *request);
