@@ -1,0 +1,80 @@
+"""What pack checks before it moves keys, and what proxies keep from changing afterwards."""
+
+from harness import OK, QUEUED
+from harness.packed import numbered, serve_packed, store
+from harness.storage import CATALOGS, assert_serves, fill, native_keys
+from harness.wire import is_error
+
+LIBRARY = "#!lua name=lib\nredis.register_function('one', function() return 1 end)"
+
+
+def test_maxmemory_is_refused_under_an_allkeys_policy(keyfold, start_redis):
+    redis = start_redis(maxmemory_policy="allkeys-lru")
+    with serve_packed(keyfold, redis).client() as client:
+        assert is_error(client("CONFIG", "SET", "maxmemory", "100mb"), "ERR keyfold: ", "allkeys")
+        assert client("CONFIG", "SET", "maxmemory", 0) == OK
+    assert redis.info("memory")["maxmemory"] == "0"
+
+
+def test_a_direct_client_on_a_replica_stops_pack(keyfold, redis, start_redis):
+    replica = start_redis(replicaof=redis.address.replace(":", " "))
+    replica.wait_for_sync()
+    data = fill(redis, numbered(20).items())
+    redis.must("WAIT", 1, 5000)
+    with replica.client(name="reader"):
+        assert "reader" in keyfold.pack(redis, status=1)["error"]
+        assert set(redis.keys()) == set(data)
+        assert keyfold.pack(redis, "*", "--allow-direct", "reader")["moved"] == len(data)
+
+
+def test_a_new_exclude_reports_the_keys_that_it_moved_out(keyfold, redis):
+    leaving = fill(redis, numbered(30, b"p:x").items())
+    fill(redis, numbered(20, b"p:y").items())
+    keyfold.pack(redis, "p:*")
+    report = keyfold.pack(redis, "p:*", "--exclude", "p:x*")
+    assert (report["excluded"], report["moved"]) == (30, 0)
+    assert native_keys(redis) == set(leaving)
+
+
+def test_a_new_exclude_is_refused_without_room_for_its_keys(keyfold, redis):
+    data = fill(redis, numbered(30_000, b"p:{t}x").items())
+    keyfold.pack(redis, "p:*")
+    redis.must("CONFIG", "SET", "maxmemory", int(redis.info()["used_memory"]) + 1_000_000)
+    assert "maxmemory" in keyfold.pack(redis, "p:*", "--exclude", "p:{t}x*", status=1)["error"]
+    assert native_keys(redis) == set()
+    assert_serves(keyfold.serve(redis), dict(list(data.items())[::100]))
+
+
+def test_flushall_in_a_transaction_keeps_the_catalog(keyfold, redis):
+    proxy = serve_packed(keyfold, redis)
+    copy, = redis.keys(CATALOGS)
+    before = redis.must("GET", copy)
+    with proxy.client() as client:
+        store(client, redis, {"old": 1})
+        assert client.pipeline([("MULTI",), ("FLUSHALL",), ("EXEC",)]) == [OK, QUEUED, [OK]]
+        assert redis.must("GET", copy) == before
+        assert client("GET", "old") is None
+        store(client, redis, {"new": 1})
+    assert "restoring" not in proxy.stderr
+
+
+def test_swapdb_works_on_databases_in_which_keyfold_keeps_nothing(keyfold, redis):
+    keyfold.pack(redis.url + "/3")
+    with keyfold.serve(redis).client(db=1) as client:
+        assert client("SET", "key", "value") == OK
+        assert client("SWAPDB", 1, 2) == OK
+        for pair in [(0, 1), (1, 0), (2, 3), (3, 2)]:
+            assert is_error(client("SWAPDB", *pair), "ERR keyfold: ", "SWAPDB")
+        assert client.pipeline([("GET", "key"), ("SELECT", 2), ("GET", "key")]) == [
+            None, OK, b"value"]
+
+
+def test_the_last_unpack_leaves_function_libraries_as_they_were_loaded(keyfold, redis):
+    redis.must("FUNCTION", "LOAD", LIBRARY)
+    loaded = redis.must("FUNCTION", "LIST", "WITHCODE")
+    with serve_packed(keyfold, redis).client() as client:
+        assert client("FCALL", "one", 0) == 1
+        assert redis.must("FUNCTION", "LIST", "WITHCODE") != loaded
+        keyfold.unpack(redis)
+        assert client("FCALL", "one", 0) == 1
+    assert redis.must("FUNCTION", "LIST", "WITHCODE") == loaded
