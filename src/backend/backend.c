@@ -170,6 +170,11 @@ bool backend_has_version(const struct backend *backend, int major)
     return slice_int_or(slice_split(&version, '.'), 0) >= major;
 }
 
+bool backend_is_valkey(const struct backend *backend)
+{
+    return slice_is(resp_peek(resp_map_get(buf_slice(&backend->hello), "server")).text, "valkey");
+}
+
 struct errand {
     struct call call;
     struct buf request;

@@ -105,6 +105,7 @@ static inline bool backend_joins(const struct backend *backend, int slot, int ot
 }
 /* Whether the nodes run at least this major version. */
 bool backend_has_version(const struct backend *backend, int major);
+bool backend_is_valkey(const struct backend *backend);
 /* Asks for the topology soon. */
 void backend_suspect(struct backend *backend);
 /* Turns the loop until a node has described the Cluster afresh. Does nothing on other backends. */

@@ -92,7 +92,8 @@ static struct command *parse_command(struct commands *commands, struct slice tex
     command->index = commands->all.count;
     VEC_PUSH(commands->all, command);
     resp_next(&text);
-    command->name = slice_dup(resp_next(&text).text);
+    command->spelling = slice_dup(resp_next(&text).text);
+    command->name = mem_text(command->spelling);
     for (char *at = command->name; *at; at++)
         *at = (char)tolower((unsigned char)*at);
     const char *bar = strchr(command->name, '|');
@@ -160,6 +161,7 @@ void commands_deinit(struct commands *commands)
         VEC_FREE((*command)->specs);
         VEC_FREE((*command)->subcommands);
         free((*command)->name);
+        free((*command)->spelling);
         free(*command);
     }
     VEC_FREE(commands->all);
@@ -213,7 +215,7 @@ const struct command *commands_resolve(const struct commands *commands, const st
         return NULL;
     if (command->arity > 0 ? command->arity == (int64_t)count : -command->arity <= (int64_t)count)
         return command;
-    resp_add_error(refusal, "ERR wrong number of arguments for '%s' command", command->name);
+    resp_add_error(refusal, "ERR wrong number of arguments for '%s' command", command->spelling);
     return NULL;
 }
 

@@ -29,6 +29,7 @@ struct key_spec {
 
 struct command {
     char *name;        /* lower case; a subcommand's is "config|get" */
+    char *spelling;    /* of the name, as the server has it */
     struct slice word; /* what a client sends for it: "get" */
     size_t index;      /* from 0, for callers' own tables */
     int64_t arity;

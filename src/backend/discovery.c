@@ -46,7 +46,7 @@ static void apply_member(struct node *node, const struct member *member)
     node->hostname = member->hostname;
     if (member->hostname.host[0])
         node->tls_name = member->hostname;
-    node->primary = member->primary && (has_slots || !member->failed);
+    node->primary = member->primary && (has_slots || !(member->failed || member->disconnected));
     /* Its replica has taken over, so there is no point in waiting for its replies. */
     if (member->failed && !has_slots && !member->myself)
         node_close_links(node, "it failed over");
@@ -275,11 +275,11 @@ bool backend_rediscover(struct backend *backend, struct error *err)
     struct batch batch;
     bool known = !backend->cluster;
     batch_init(&batch, backend, backend->control);
-    for (size_t i = 0; i < 2 * backend->nodes.count && !known; i++) {
-        struct node *node = backend->nodes.items[i % backend->nodes.count];
-        if (node->admitted == (i < backend->nodes.count))
-            known = ask_topology(&batch, node, err);
-    }
+    /* Those that are known to be up come first. */
+    for (int admitted = 1; admitted >= 0; admitted--)
+        for (size_t i = 0; i < backend->nodes.count && !known; i++)
+            if (backend->nodes.items[i]->admitted == admitted)
+                known = ask_topology(&batch, backend->nodes.items[i], err);
     batch_deinit(&batch);
     return known;
 }

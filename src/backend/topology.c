@@ -42,7 +42,8 @@ static bool parse_line(struct slice line, struct topology *topology)
         slice_split(&line, ' ');
     if (!slice_to_int(slice_split(&line, ' '), &member.epoch))
         return false;
-    for (slice_split(&line, ' '); line.len;)
+    member.disconnected = slice_is(slice_split(&line, ' '), "disconnected");
+    while (line.len)
         if (!parse_slots(slice_split(&line, ' '), &member, &topology->open))
             return false;
     if (joined)

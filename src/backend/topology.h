@@ -10,7 +10,7 @@ struct member {
     struct address address;  /* its host is empty if the node does not know its own */
     struct address hostname; /* as announced, or an empty host */
     int64_t epoch;
-    bool myself, primary, failed;
+    bool myself, primary, failed, disconnected;
     struct slot_set slots;
 };
 

@@ -29,7 +29,7 @@ static bool strip(struct slice *value, struct error *err)
     if (rest.len && (rest.ptr[0] == '"' || rest.ptr[0] == '\'')) {
         char mark = rest.ptr[0];
         rest = slice_from(rest, 1);
-        bool closed = slice_contains(rest, (struct slice){&mark, 1});
+        bool closed = slice_has_byte(rest, mark);
         *value = slice_split(&rest, mark);
         rest = slice_trim(rest);
         return (closed && (!rest.len || starts_comment(rest))) ||

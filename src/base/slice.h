@@ -41,6 +41,11 @@ static inline bool slice_starts(struct slice s, struct slice prefix)
     return slice_equal(slice_head(s, prefix.len), prefix);
 }
 
+static inline bool slice_has_byte(struct slice s, char byte)
+{
+    return s.len && memchr(s.ptr, byte, s.len);
+}
+
 /* Whether `s` is `word` in any letter case. */
 bool slice_is(struct slice s, const char *word);
 bool slice_contains(struct slice s, struct slice part);

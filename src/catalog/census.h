@@ -11,6 +11,7 @@
 
 #define ROLE_PROXY "proxy"
 #define ROLE_JANITOR "janitor"
+#define ROLE_TOOL "tool"
 
 /* The slices are spans of its census. */
 struct connection {

@@ -284,12 +284,12 @@ bool watch_await_followers(struct watch *watch, struct error *err)
                 laggard = connection;
         followed = !laggard;
         if (laggard && clock_ms() > deadline) {
-            error_set(err,
-                      "a stale keyfold (%s %s, at %s) has not taken up the new rules; resume or "
-                      "stop it, or if its machine is gone CLIENT KILL its connections, and run "
-                      "this again",
-                      quote(laggard->role).text, quote(laggard->process).text,
-                      quote(laggard->address).text);
+            error_set(
+                err,
+                "a stale keyfold %s (%s, at %s) has not taken up the new rules; resume or stop it, "
+                "or if its machine is gone CLIENT KILL its connections, and run this again",
+                slice_is(laggard->role, ROLE_TOOL) ? "tool" : "proxy", quote(laggard->process).text,
+                quote(laggard->address).text);
             break;
         }
         if (laggard)

@@ -1,5 +1,6 @@
 #include <stdio.h>
 
+#include "catalog/census.h"
 #include "cli/cli.h"
 
 void report_json(json_t *document)
@@ -28,7 +29,7 @@ int tool_run(const struct subcommand *subcommand, const struct arguments *argume
     struct error err;
     bool done = settings_load(&tool.settings, &arguments->source, &err) &&
                 uplink_init(&tool.uplink, &tool.settings, &err) &&
-                station_open(&tool.station, &tool.uplink, "tool", NULL, &err) &&
+                station_open(&tool.station, &tool.uplink, ROLE_TOOL, NULL, &err) &&
                 subcommand->work(&tool, arguments, &err);
     if (!done)
         report_failure(&err, tool.json);

@@ -13,7 +13,7 @@ static bool fill(struct address *address, struct slice host, int64_t port)
     if (host.len >= sizeof(address->host) || port < 0 || port > 65535)
         return false;
     for (size_t i = 0; i < host.len; i++)
-        if (!isalnum((unsigned char)host.ptr[i]) && !memchr(".-_:%", host.ptr[i], 5))
+        if (!isalnum((unsigned char)host.ptr[i]) && !slice_has_byte(SLICE(".-_:%"), host.ptr[i]))
             return false;
     snprintf(address->host, sizeof(address->host), "%.*s", SLICE_ARG(host));
     address->port = (int)port;

@@ -17,7 +17,7 @@ static const char *const unsafe_policies[] = {"", "allkeys-*", "allkeys-lru", "a
 static bool has_any(struct slice flags, const char *wanted)
 {
     for (; *wanted; wanted++)
-        if (slice_contains(flags, (struct slice){wanted, 1}))
+        if (slice_has_byte(flags, *wanted))
             return true;
     return false;
 }

@@ -94,8 +94,7 @@ static enum look read_look(struct lookup *lookup, const struct job_key *key, str
         return LOOK_DAMAGED;
     *header = header_open(resp_next(&reply));
     struct resp_item stored = resp_next(&reply);
-    *entry =
-        stored.type == RESP_STRING ? codec_open_entry(stored.text) : (struct entry){ENTRY_NONE};
+    *entry = stored.type == RESP_STRING ? codec_open_entry(stored.text) : (struct entry){0};
     if (header_confirms(*header, bucket))
         return entry->kind == ENTRY_DAMAGED ? LOOK_DAMAGED : LOOK_SOUND;
     layout_learn(pack_layout(lookup->local, key->rule), bucket, *header);
@@ -111,7 +110,7 @@ static enum look read_looks(struct lookup *lookup, struct slice *replies)
     lookup->settled = true;
     VEC_FOREACH (key, lookup->job->keys) {
         struct header header = {0};
-        struct entry entry = {ENTRY_NONE};
+        struct entry entry = {0};
         enum look look =
             key->rule ? read_look(lookup, key, resp_take(replies), &header, &entry) : LOOK_SOUND;
         size_t start = lookup->values.len;

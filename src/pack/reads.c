@@ -180,7 +180,7 @@ static void on_hmget(struct call *call, enum call_outcome outcome, struct slice 
     struct header header = header_open(resp_next(&reply));
     struct resp_item stored = resp_next(&reply);
     struct entry entry =
-        stored.type == RESP_STRING ? codec_open_entry(stored.text) : (struct entry){ENTRY_NONE};
+        stored.type == RESP_STRING ? codec_open_entry(stored.text) : (struct entry){0};
     if (!header_confirms(header, plan->bucket)) {
         layout_learn(pack_layout(plan->head.local, rule), plan->bucket, header);
         guess_again(job, send_hmget);

@@ -84,7 +84,8 @@ static int mode_of(const struct write_part *part, struct conditions conditions)
 static enum op_kind kind_of(const struct write_part *part, struct conditions conditions)
 {
     const struct op *op = &part->op;
-    bool bare = op->kind == OP_SET && op->option == '-' && op->expiry == '-' && !op->returns_old;
+    bool bare = part->key.rule && op->kind == OP_SET && op->option == '-' && op->expiry == '-' &&
+                !op->returns_old;
     return bare && !(mode_of(part, conditions) & STAYS_NATIVE) &&
                    part->bucket.depth < BUCKET_MAX_DEPTH &&
                    part->payload_len <= conditions_entry_limit(conditions, part->key.rule)

@@ -12,19 +12,22 @@ struct doorman {
     bool found_open;
 };
 
-/* RESET logs the connection out if the default user has a password, and clears its name. */
+/* Logs a scratch connection in as keyfold's user again, under keyfold's name. */
+static void add_restoration(struct batch *batch, struct buf *out)
+{
+    resp_add_command(out, "HELLO 2 AUTH %b %b SETNAME %b", buf_slice(&batch->lane->user),
+                     buf_slice(&batch->lane->password), buf_slice(&batch->backend->name));
+}
+
+/* RESET logs the connection out if the default user has a password. It is a private one, because
+ * Redis hangs up on a connection that is logged out and has much to be sent. */
 static void add_question(struct batch *batch)
 {
-    const struct lane *own = batch->lane;
-    struct step *step = batch_add(batch, SLOT_ANY, CALL_REPEATABLE);
+    struct step *step = batch_add(batch, SLOT_ANY, CALL_REPEATABLE | CALL_PRIVATE);
     step->call.more_replies = 2;
     resp_add_command(&step->request, "RESET");
-    resp_add_command(&step->request, "HELLO 2");
-    if (own->authenticates)
-        resp_add_command(&step->request, "HELLO 2 AUTH %b %b SETNAME %b", buf_slice(&own->user),
-                         buf_slice(&own->password), buf_slice(&batch->backend->name));
-    else
-        resp_add_command(&step->request, "HELLO 2 SETNAME %b", buf_slice(&batch->backend->name));
+    resp_add_command(&step->request, "PING");
+    add_restoration(batch, &step->request);
 }
 
 /* Returns an error if there was no answer. */
@@ -33,7 +36,7 @@ static struct slice read_answer(const struct batch *batch, bool *open)
     struct slice replies = batch_reply(batch, 0), reset = resp_take(&replies);
     if (resp_is_error(reset))
         return reset;
-    *open = !resp_is_error(replies);
+    *open = !resp_is_error_code(replies, "NOAUTH");
     return SLICE("");
 }
 
@@ -144,7 +147,7 @@ void access_authenticate(struct request *request, const struct slice *credential
     resp_add_text(out, "AUTH");
     for (size_t i = 0; i < count; i++)
         resp_add_bulk(out, credentials[i]);
-    add_question(batch);
+    add_restoration(batch, &batch_add(batch, SLOT_ANY, CALL_REPEATABLE)->request);
     request->then = then;
     batch_start(batch, on_authenticated);
 }

@@ -18,7 +18,7 @@ bool feed_may_carry_events(enum subscription_kind kind, struct slice name)
         return kind == TO_CHANNEL && slice_starts(name, SLICE(EVENT_PREFIX));
     size_t literal = 0;
     while (literal < MIN_OF(name.len, strlen(EVENT_PREFIX)) &&
-           !memchr("*?[\\", name.ptr[literal], 4))
+           !slice_has_byte(SLICE("*?[\\"), name.ptr[literal]))
         literal++;
     return slice_starts(SLICE(EVENT_PREFIX), slice_head(name, literal));
 }

@@ -186,8 +186,8 @@ void hold_release(struct hold *hold)
 
 void holds_renew(struct worker *worker, bool all)
 {
-    struct hold *hold;
-    DL_FOREACH (worker->holds, hold) {
+    struct hold *hold, *next;
+    DL_FOREACH_SAFE (worker->holds, hold, next) {
         bool old = all || worker->station.loop->now_ms - hold->renewed_ms >
                               lease_ms(hold) / RENEWALS_PER_LEASE;
         if (hold->keys && !hold->pending &&

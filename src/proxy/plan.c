@@ -223,7 +223,7 @@ static enum route choose_route(struct request *request)
     }
     if (command && client->standing != STANDING_ADMITTED && !(command->flags & COMMAND_NO_AUTH))
         return refuse(request, "NOAUTH Authentication required.");
-    if (!resolved)
+    if (!resolved || !command)
         return ROUTE_ANSWERED;
     if (!rights_allow(request))
         return ROUTE_ANSWERED;

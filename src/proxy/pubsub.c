@@ -159,7 +159,7 @@ static void remove_subscription(struct subscriber *subscriber, struct request *r
     struct subscription *subscription = find(subscriber, kind, name);
     buf_set(&request->job.out, name);
     name = buf_slice(&request->job.out);
-    if (subscription) {
+    if (subscriber && subscription) {
         feed_add_steps(subscriber, kind, subscription, subscription_words[kind].unsubscribe);
         drop(subscriber, kind, subscription);
     }

@@ -133,7 +133,7 @@ static void step(struct scan *scan)
         return;
     }
     const struct stage *stage = &scan->stages.items[scan->stage];
-    if (stage->node) {
+    if (!stage->rule) {
         scan_node(scan, stage->node);
         return;
     }

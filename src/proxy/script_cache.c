@@ -64,8 +64,8 @@ struct client_script *script_cache_find(struct script_cache *cache, struct slice
     if (script)
         script->refs++;
     if (script && script->hh.next) {
-        evict(cache, script);
-        insert(cache, script);
+        HASH_DELETE(hh, cache->scripts, script);
+        HASH_ADD_KEYPTR(hh, cache->scripts, script->plain.sha, SHA1_HEX, script);
     }
     pthread_mutex_unlock(&cache->lock);
     return script;
@@ -88,8 +88,12 @@ struct client_script *script_cache_add(struct script_cache *cache, struct slice 
     buf_deinit(&guarded);
 
     pthread_mutex_lock(&cache->lock);
-    while (cache->scripts && cache->bytes + size_of(script) > MOST_BYTES)
-        evict(cache, cache->scripts);
+    struct client_script *oldest, *next;
+    HASH_ITER (hh, cache->scripts, oldest, next) {
+        if (cache->bytes + size_of(script) <= MOST_BYTES)
+            break;
+        evict(cache, oldest);
+    }
     if (!find(cache, sha))
         insert(cache, script);
     pthread_mutex_unlock(&cache->lock);
@@ -107,8 +111,9 @@ void script_cache_forget(struct script_cache *cache, struct client_script *scrip
 void script_cache_clear(struct script_cache *cache)
 {
     pthread_mutex_lock(&cache->lock);
-    while (cache->scripts)
-        evict(cache, cache->scripts);
+    struct client_script *script, *next;
+    HASH_ITER (hh, cache->scripts, script, next)
+        evict(cache, script);
     pthread_mutex_unlock(&cache->lock);
 }
 

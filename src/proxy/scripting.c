@@ -5,8 +5,6 @@
 #include "proxy/script_cache.h"
 #include "resp/write.h"
 
-#define NOSCRIPT "NOSCRIPT No matching script. Please use EVAL."
-
 static struct script_cache *cache_of(const struct request *request)
 {
     return request_worker(request)->server->scripts;
@@ -59,7 +57,8 @@ static void on_stored(struct batch *batch)
     else if (body.type == RESP_ERROR)
         buf_add(&request->job.reply, batch_reply(batch, 0));
     else
-        resp_add_error(&request->job.reply, NOSCRIPT);
+        resp_add_error(&request->job.reply, "NOSCRIPT No matching script.%s",
+                       backend_is_valkey(batch->backend) ? "" : " Please use EVAL.");
     request->then(request);
 }
 

@@ -84,8 +84,7 @@ static bool refuse_inside(struct request *request)
     const struct backend *backend = request_worker(request)->backend;
     if (!(request->job.command->flags & COMMAND_NO_MULTI))
         return false;
-    if (slice_is(resp_peek(resp_map_get(buf_slice(&backend->hello), "server")).text, "valkey") &&
-        backend_has_version(backend, 9))
+    if (backend_is_valkey(backend) && backend_has_version(backend, 9))
         resp_add_error(&request->job.reply, "ERR Command '%s' not allowed inside a transaction",
                        request->job.command->name);
     else

@@ -146,7 +146,7 @@ static size_t take_quoted_byte(struct slice s, char quote_mark, struct buf *word
 static bool take_word(struct slice *line, struct buf *word)
 {
     struct slice s = *line;
-    for (; s.len && !memchr(" \t\r\n", s.ptr[0], 4); s = slice_from(s, 1)) {
+    for (; s.len && !slice_has_byte(SLICE(" \t\r\n"), s.ptr[0]); s = slice_from(s, 1)) {
         char byte = s.ptr[0];
         if (byte != '"' && byte != '\'') {
             buf_add_byte(word, byte);

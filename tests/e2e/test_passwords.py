@@ -76,3 +76,15 @@ def test_a_tool_says_that_the_password_is_the_trouble(keyfold, start_redis, cred
     tool = keyfold.run(f"redis://{credentials}{redis.address}", "status", status=1)
     assert any(word in tool.stderr.lower() for word in ("password", "auth"))
     assert "not-the-one" not in tool.stdout + tool.stderr
+
+
+@pytest.mark.storage
+def test_many_clients_log_in_at_once(keyfold, start_redis):
+    """Newer servers hang up on a connection that is logged out and has a backlog of replies."""
+    proxy = keyfold.serve(start_redis(requirepass=PASSWORD))
+    for _ in range(3):
+        clients = [proxy.client() for _ in range(150)]
+        for client in clients:
+            client.send("AUTH", PASSWORD)
+        assert [client.read() for client in clients] == [OK] * len(clients)
+    assert "warning" not in proxy.stderr

@@ -109,6 +109,10 @@ class Redis(contextlib.AbstractContextManager):
         self._admin = self._admin or self.client()
         return self._admin
 
+    def reconnect(self) -> None:
+        """Has `admin` open a new connection."""
+        self._admin = None
+
     def call(self, *command: Argument) -> Any:
         return self.admin.call(*command)
 
@@ -322,5 +326,5 @@ class Sentinels(_Group):
                    == self.replica.port, "the replica's promotion")
         self.primary, self.replica = self.replica, self.primary
         # Sentinel cuts the connections of a server whose role it changes.
-        self.primary.admin = self.primary.client()
+        self.primary.reconnect()
         return self.primary

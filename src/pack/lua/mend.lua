@@ -33,7 +33,8 @@ elseif repair == 'native' then
 elseif repair == 'due' then
     local scheduled, late = tonumber(call('ZSCORE', due, index_of(bucket))) or math.huge, false
     for _, entry in ipairs(call('HVALS', bucket)) do
-        late = late or (byte(entry) == TIMED and #entry >= TIMED_BYTES and select(2, open_entry(entry)) < scheduled)
+        local timed = byte(entry) == TIMED and #entry >= TIMED_BYTES
+        late = late or (timed and select(2, open_entry(entry)) < scheduled)
     end
     if not late then
         return 0

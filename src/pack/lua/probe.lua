@@ -16,7 +16,8 @@ while entries < tonumber(args[1]) and call('HSET', key, entries, '') and is_smal
     entries = entries + 1
 end
 call('DEL', key)
-while length < tonumber(args[2]) and call('HSET', key, '', string.rep('x', length + 1)) and is_small() do
+while length < tonumber(args[2]) and
+    call('HSET', key, '', string.rep('x', length + 1)) and is_small() do
     length = length + 1
 end
 call('DEL', key)

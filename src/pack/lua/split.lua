@@ -1,7 +1,7 @@
 -- Splits a bucket in two by the next bit of its fields' hashes.
 --
 -- keys: the bucket, its new sibling, the due index
--- args: the depth that the bucket should have, the rule's id, and the mark for a slot's first bucket
+-- args: the depth that the bucket should have, the rule's id, and the mark if it has to be made
 -- result: the bucket's header afterwards, whether or not it had that depth
 --#include pack/lua/include/bucket.lua
 --#include catalog/lua/include/due.lua

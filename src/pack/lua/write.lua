@@ -44,7 +44,7 @@ local function read_entry(entry)
     end
     body, deadline = open_entry(entry)
     if native then
-        redis.log(redis.LOG_WARNING, 'keyfold: a direct client overwrote a key packed in ' .. bucket)
+        redis.log(redis.LOG_WARNING, 'keyfold: a direct client overwrote a key in ' .. bucket)
         remove_entry()
     elseif deadline and deadline < now() then
         remove_entry()
@@ -77,7 +77,8 @@ local function renew_marker()
     elseif ends == -1 then
         put_note(now() + MARKER_MS)
     else
-        put_note(math.min(ends, now() + (has_mode(TIMED_NATIVE) and EVICTABLE_MARKER_MS or MARKER_MS)))
+        local longest = has_mode(TIMED_NATIVE) and EVICTABLE_MARKER_MS or MARKER_MS
+        put_note(math.min(ends, now() + longest))
     end
 end
 
@@ -191,7 +192,8 @@ end
 local function delete()
     local result = answer(body)
     if native then
-        result = redis.pcall(returns_old == 1 and 'GETDEL' or option == 'U' and 'UNLINK' or 'DEL', key)
+        local command = returns_old == 1 and 'GETDEL' or option == 'U' and 'UNLINK' or 'DEL'
+        result = redis.pcall(command, key)
     end
     if occupied and pins == 0 and type(result) ~= 'table' then
         remove_entry()

@@ -1,5 +1,6 @@
--- Goes in front of a client's library, and gives each of its functions a guarded twin, which takes the
--- policy as a last argument. The function itself behaves as before, for clients that bypass keyfold.
+-- Goes in front of a client's library, and gives each of its functions a guarded twin, which takes
+-- the policy as a last argument. The function itself behaves as before, for clients that bypass
+-- keyfold.
 -- While a library loads, `redis` is another table and no other global exists.
 --#include proxy/lua/include/guard.lua
 local function kf_real()

@@ -1,8 +1,8 @@
 -- Every script starts here, and reads `keys` and `args`, never KEYS and ARGV.
 --
--- A node that is importing a slot refuses a command with several keys unless all exist. The source's
--- ASK has shown that none is left there, so the script is then sent with one key declared and the
--- rest at the front of ARGV. The last argument says how many keys there really are.
+-- A node that is importing a slot refuses a command with several keys unless all exist. The
+-- source's ASK has shown that none is left there, so the script is then sent with one key declared
+-- and the rest at the front of ARGV. The last argument says how many keys there really are.
 local keys, args = KEYS, ARGV
 do
     local hidden = ARGV[#ARGV] - #KEYS

@@ -1,7 +1,7 @@
 -- A stand-in for the `redis` table, which refuses calls that would reach a key that is under a rule
 -- and was not declared, and so is not pinned. `policy` is described in guard.h.
 --
--- This becomes part of the first line of a client's script, so comments must have lines to themselves.
+-- This becomes part of the first line of a client's script, so comments need lines to themselves.
 local function kf_guard(real, declared_keys, policy, source)
     local declared, rules, shapes = {}, {}, ''
     local home, at = struct.unpack('>I4', policy)
@@ -81,15 +81,15 @@ local function kf_guard(real, declared_keys, policy, source)
 
     local function check(name, words)
         local suspect, last = nil, #words
-        local _, at = string.find(shapes, ' ' .. name .. '=', 1, true)
-        if at then
-            last = math.min(last, string.sub(shapes, at + 1, at + 1) + 1)
+        local _, shape = string.find(shapes, ' ' .. name .. '=', 1, true)
+        if shape then
+            last = math.min(last, string.sub(shapes, shape + 1, shape + 1) + 1)
         end
         for i = 2, last do
             suspect = suspect or (is_unsafe(words[i], db) and words[i])
         end
         local keys = {suspect or nil}
-        if suspect and not at then
+        if suspect and not shape then
             keys = real.pcall('COMMAND', 'GETKEYS', unpack(words))
         end
         if keys.err and not string.find(keys.err, '^ERR Invalid') and
