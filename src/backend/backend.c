@@ -103,6 +103,7 @@ struct backend *backend_connect(struct loop *loop, struct backend_options option
     buf_add(&backend->anchor_name, slice_of(options.name));
     backend->control = lane_ref(backend_own_lane(backend, 0, false));
     backend->scratch = own_lane_new(options.target);
+    backend->doorway = own_lane_new(options.target);
     if (options.target->sentinel_name)
         backend->sentinel =
             lane_new(slice_of(options.sentinel_user ? options.sentinel_user : "default"),
@@ -142,6 +143,7 @@ void backend_free(struct backend *backend)
     VEC_FOREACH (lane, backend->lanes)
         lane_free(*lane);
     lane_free(backend->scratch);
+    lane_free(backend->doorway);
     lane_free(backend->sentinel);
     VEC_FREE(backend->nodes);
     VEC_FREE(backend->primaries);

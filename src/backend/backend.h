@@ -63,7 +63,8 @@ struct backend {
 
     VEC(struct lane *) lanes;
     struct lane *control; /* keyfold's own user, database 0, RESP2 */
-    struct lane *scratch; /* the same, on connections whose user callers may change */
+    struct lane *scratch; /* the same, on connections whose database callers may change */
+    struct lane *doorway; /* the same, on connections whose user callers may change */
     struct lane *sentinel;
     uint64_t revocations; /* of lanes */
 

@@ -3,7 +3,7 @@
 #include <utlist.h>
 
 #include "base/log.h"
-#include "proxy/access.h"
+#include "proxy/doorman.h"
 #include "proxy/order.h"
 #include "proxy/pubsub.h"
 #include "proxy/request.h"

@@ -8,7 +8,7 @@
 #include "base/log.h"
 #include "catalog/prefix.h"
 #include "pack/pack.h"
-#include "proxy/access.h"
+#include "proxy/doorman.h"
 #include "proxy/janitor.h"
 #include "proxy/script_cache.h"
 #include "proxy/verbs.h"
@@ -156,7 +156,7 @@ static bool examine_redis(struct process *process, struct error *err)
         commands_load(&server->commands, station.backend, err) &&
         (station.watch.current->generation[0] ||
          prefix_check_unused(station.backend, PREFIX_SAMPLE, NULL, err)) &&
-        (!server->tuning.must_authenticate || access_find_if_open(station.backend, &open, err));
+        (!server->tuning.must_authenticate || doorman_find_if_open(station.backend, &open, err));
     station_close(&station);
     return sound && (!open || FAIL(err,
                                    "refusing to listen on %s with no authentication: Redis needs "

@@ -1,7 +1,7 @@
 #include "proxy/session.h"
 
-#include "proxy/access.h"
 #include "proxy/discovery.h"
+#include "proxy/doorman.h"
 #include "proxy/pubsub.h"
 #include "proxy/transaction.h"
 #include "proxy/verbs.h"
@@ -72,8 +72,8 @@ void session_auth(struct request *request)
     if (request_arg_count(request) > 3)
         request_fail(request, SYNTAX_ERROR);
     else
-        access_authenticate(request, request->job.request.args.items + 1,
-                            request_arg_count(request) - 1, finish_auth);
+        doorman_authenticate(request, request->job.request.args.items + 1,
+                             request_arg_count(request) - 1, finish_auth);
 }
 
 static bool is_valid_name(struct slice name)
@@ -173,8 +173,8 @@ void session_hello(struct request *request)
     else if (greeting.name && !is_valid_name(request_arg(request, greeting.name)))
         request_fail(request, BAD_NAME);
     else if (greeting.credentials)
-        access_authenticate(request, request->job.request.args.items + greeting.credentials, 2,
-                            finish_hello);
+        doorman_authenticate(request, request->job.request.args.items + greeting.credentials, 2,
+                             finish_hello);
     else if (request->client->standing != STANDING_ADMITTED)
         request_fail(request, "NOAUTH HELLO must be called with the client already authenticated, "
                               "otherwise the HELLO AUTH "

@@ -5,8 +5,8 @@
 #include <utlist.h>
 
 #include "catalog/census.h"
-#include "proxy/access.h"
 #include "proxy/client.h"
+#include "proxy/doorman.h"
 #include "proxy/hold.h"
 #include "proxy/order.h"
 #include "proxy/pubsub.h"

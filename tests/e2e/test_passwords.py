@@ -80,11 +80,13 @@ def test_a_tool_says_that_the_password_is_the_trouble(keyfold, start_redis, cred
 
 @pytest.mark.storage
 def test_many_clients_log_in_at_once(keyfold, start_redis):
-    """Newer servers hang up on a connection that is logged out and has a backlog of replies."""
+    """Newer servers do not answer a failed AUTH that comes behind other commands."""
     proxy = keyfold.serve(start_redis(requirepass=PASSWORD))
     for _ in range(3):
         clients = [proxy.client() for _ in range(150)]
-        for client in clients:
-            client.send("AUTH", PASSWORD)
-        assert [client.read() for client in clients] == [OK] * len(clients)
+        for number, client in enumerate(clients):
+            client.send("AUTH", f"wrong{number}" if number % 2 else PASSWORD)
+        replies = [client.read() for client in clients]
+        assert replies[::2] == [OK] * 75
+        assert all(is_error(reply, "WRONGPASS") for reply in replies[1::2])
     assert "warning" not in proxy.stderr

@@ -1,0 +1,25 @@
+/* Asks Redis whether a new client needs a password, and whether a password is right. Connections
+ * that are already open cannot tell: they stay logged in when a password is set or changed.
+ *
+ * It asks one question at a time, on a connection of its own. That is a must: since 7.2, Redis
+ * sends no reply at all to a failed AUTH while other replies are waiting to be sent. One answer
+ * serves everyone who had the same question when it was asked. */
+#pragma once
+
+#include "proxy/request.h"
+
+struct doorman *doorman_new(struct worker *worker);
+void doorman_free(struct doorman *doorman);
+
+/* Sets the client's standing, or its `unreachable`, and then resumes its input. */
+void doorman_ask(struct doorman *doorman, struct client *client);
+void doorman_forget(struct doorman *doorman, struct client *client);
+/* What the last answer was; at first, what keyfold's own URL suggests. */
+bool doorman_found_open(const struct doorman *doorman);
+/* The same question. It waits, and leaves a connection unfit for further use. */
+MUST_CHECK bool doorman_find_if_open(struct backend *backend, bool *open, struct error *err);
+
+/* Tries the arguments of an AUTH. Calls `then` if Redis takes them, and otherwise fails the
+ * request. */
+void doorman_authenticate(struct request *request, const struct slice *credentials, size_t count,
+                          void (*then)(struct request *request));
