@@ -88,8 +88,9 @@ void backend_free(struct backend *backend);
 void backend_reconfigure(struct backend *backend, SSL_CTX *tls, int64_t timeout_ms);
 
 void backend_send(struct backend *backend, struct call *call);
-/* Hastens the end of a blocking call. With `how` ("TIMEOUT" or "ERROR") Redis is asked to end it,
- * so a reply that is on its way still arrives; with NULL, its connection is closed. */
+/* Hastens the end of a blocking call, and ignores any other. With `how` ("TIMEOUT" or "ERROR")
+ * Redis is asked to end it, so a reply that is on its way still arrives; with NULL, its connection
+ * is closed. */
 void backend_cancel(struct call *call, const char *how);
 /* Whether a new call for `slot` in `lane` would go out right behind `call`, which is on its first
  * try. */

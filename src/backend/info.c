@@ -57,3 +57,12 @@ void info_purge(struct backend *backend)
     batch_run(&batch);
     batch_deinit(&batch);
 }
+
+bool info_read_purged(struct backend *backend, int db, struct cluster_info *info, struct error *err)
+{
+    /* Redis samples its resident size ten times a second. */
+    enum { SAMPLE_US = 120 * 1000 };
+    info_purge(backend);
+    loop_sleep(backend->loop, SAMPLE_US);
+    return info_read(backend, db, info, err);
+}

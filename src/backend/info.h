@@ -21,3 +21,6 @@ MUST_CHECK bool info_read(struct backend *backend, int db, struct cluster_info *
 void info_deinit(struct cluster_info *info);
 /* Asks every primary's allocator to give free pages back. Best effort: it may be forbidden. */
 void info_purge(struct backend *backend);
+/* Purges, and reads once the resident sizes can show that. */
+MUST_CHECK bool info_read_purged(struct backend *backend, int db, struct cluster_info *info,
+                                 struct error *err);

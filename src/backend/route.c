@@ -95,6 +95,8 @@ void backend_cancel(struct call *call, const char *how)
 {
     struct link *link = call->progress.link;
     bool asked = call->progress.unblock;
+    if (!(call->flags & CALL_BLOCKING))
+        return;
     call->progress.cancelled = true;
     call->progress.unblock = how;
     if (link && !how)

@@ -8,7 +8,7 @@ enum {
     PURGE_MS = 2000,
     /* Redis samples its resident size ten times a second, and this much can be added in between. */
     RSS_LAG = 4 << 20,
-    RSS_SAMPLE_US = 150 * 1000,
+
     SLEEP_US = 100 * 1000,
 };
 
@@ -66,14 +66,13 @@ static bool check(struct governor *governor, struct error *err)
 {
     if (!outwait_forks(governor, err))
         return false;
-    if (find_crowded(governor) || clock_ms() >= governor->next_purge_ms) {
+    if (clock_ms() >= governor->next_purge_ms) {
         info_purge(governor->backend);
         governor->next_purge_ms = clock_ms() + PURGE_MS;
     }
     if (!find_crowded(governor))
         return true;
-    loop_sleep(governor->backend->loop, RSS_SAMPLE_US);
-    if (!info_read(governor->backend, 0, &governor->info, err))
+    if (!info_read_purged(governor->backend, 0, &governor->info, err))
         return false;
     const struct node_info *node = find_crowded(governor);
     return !node ||

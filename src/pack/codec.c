@@ -12,6 +12,7 @@ enum {
     TAG_UUID_UPPER = 0x86,
     TAG_TIMED = 0x87,
     TAG_NOTE = 0x88,
+    TAG_NOT_AN_ID = 0x89,
     TAG_INT = 0x90, /* to 9F */
     TAG_LAST = 0xBF,
 };
@@ -163,6 +164,44 @@ static bool add_implied_digits(struct buf *key, size_t start, int slot)
     return digits >= 0;
 }
 
+static int id_tag(const struct pattern *pattern)
+{
+    return slice_contains(pattern_text(pattern), SLICE("<uuid>")) ? TAG_UUID_LOWER : TAG_HEX_LOWER;
+}
+
+/* 128-bit ids are so common that a field of 16 bytes is taken for one, and all else makes way: all
+ * but integers, which Redis stores in binary only if they stand alone. */
+static bool passes_for_id(struct slice field)
+{
+    int64_t number;
+    return field.len == UUID_BYTES && !slice_to_int(field, &number);
+}
+
+static void drop_id_tag(const struct pattern *pattern, struct buf *field, size_t start)
+{
+    struct slice body = slice_from(buf_slice(field), start);
+    if (body.len && (unsigned char)body.ptr[0] == id_tag(pattern) &&
+        passes_for_id(slice_from(body, 1))) {
+        memmove(field->ptr + start, field->ptr + start + 1, UUID_BYTES);
+        field->len--;
+    } else if (passes_for_id(body)) {
+        buf_add_byte(field, 0);
+        memmove(field->ptr + start + 1, field->ptr + start, UUID_BYTES);
+        field->ptr[start] = (char)TAG_NOT_AN_ID;
+    }
+}
+
+static struct slice restore_id_tag(const struct pattern *pattern, struct slice field,
+                                   char tagged[UUID_BYTES + 1])
+{
+    if (!passes_for_id(field))
+        return slice_from(field, field.len == UUID_BYTES + 1 &&
+                                     (unsigned char)field.ptr[0] == TAG_NOT_AN_ID);
+    tagged[0] = (char)id_tag(pattern);
+    memcpy(tagged + 1, field.ptr, UUID_BYTES);
+    return (struct slice){tagged, UUID_BYTES + 1};
+}
+
 bool codec_key_to_field(const struct pattern *pattern, struct slice key, size_t max_field,
                         struct buf *field)
 {
@@ -178,6 +217,8 @@ bool codec_key_to_field(const struct pattern *pattern, struct slice key, size_t 
     }
     if (count)
         encode_last_capture(pattern, key, captures[count - 1], field);
+    if (count == 1)
+        drop_id_tag(pattern, field, start);
     /* The empty field is the bucket's header. */
     if (field->len == start)
         buf_add_byte(field, TAG_ESCAPE);
@@ -191,6 +232,9 @@ bool codec_field_to_key(const struct pattern *pattern, int slot, struct slice fi
                         struct buf *key)
 {
     size_t count = pattern_capture_count(pattern), ends[PATTERN_MAX_CAPTURES], start = key->len;
+    char tagged[UUID_BYTES + 1];
+    if (count == 1)
+        field = restore_id_tag(pattern, field, tagged);
     bool sound = field.len && field.len <= CODEC_MAX_FIELD;
     bool escaped = sound && (unsigned char)field.ptr[0] == TAG_ESCAPE;
     /* The captures are decoded where the key will stand, and the key behind them. */

@@ -17,7 +17,8 @@
  *     88 moved:1 pins:4 token:4 deadline:6         a note about a key that is not packed
  *
  * A field is the bodies of the pattern's captures, each but the last behind a byte of length. Of a
- * key such as user:1234567 it leaves out the last three digits, which the slot determines.
+ * key such as user:1234567 it leaves out the last three digits, which the slot determines, and of
+ * a 128-bit id the tag.
  * Pure functions: any thread. */
 #pragma once
 

@@ -11,7 +11,7 @@ enum {
     SCAN_COUNT = 2000,
     WINDOW_BYTES = 256 << 20,
     RETRY_US = 100 * 1000,
-    RSS_SAMPLE_US = 120 * 1000,
+
     PATIENCE_TIMEOUTS = 3, /* how long to bear with slots that stay open */
 };
 
@@ -188,11 +188,8 @@ static bool draft_rule(struct run *run, struct error *err)
 
 static bool finish(struct run *run, struct error *err)
 {
-    struct backend *backend = run->watch->backend;
     let_go(run);
-    info_purge(backend);
-    loop_sleep(backend->loop, RSS_SAMPLE_US);
-    return info_read(backend, run->migration->db, &run->migration->after, err);
+    return info_read_purged(run->watch->backend, run->migration->db, &run->migration->after, err);
 }
 
 /* Deletes what is left of every retired rule with this pattern. No proxy may still follow one. */

@@ -1,27 +1,9 @@
 #include "pack/mover.h"
 
-#include <assert.h>
-
-#include "base/bag.h"
-#include "pack/rdb.h"
+#include "pack/bundle.h"
 #include "resp/write.h"
 
-enum { TRUSTED_AFTER = 2000, CREATED_PER_ROUND = 512, LARGE_WINDOW_BYTES = 1 << 20 };
-
-/* Keys of one bucket, on their way: fetched in one round and moved in the next. */
-struct bundle {
-    struct bucket bucket;
-    struct bag fields, keys;
-    unsigned tries;
-    bool splits; /* they do not fit, so the bucket is to be split instead */
-};
-
-static void bundle_free(struct bundle *bundle)
-{
-    bag_deinit(&bundle->fields);
-    bag_deinit(&bundle->keys);
-    free(bundle);
-}
+enum { CREATED_PER_ROUND = 512, LARGE_WINDOW_BYTES = 1 << 20 };
 
 static size_t filter_bit(struct bucket bucket)
 {
@@ -32,209 +14,6 @@ static size_t filter_bit(struct bucket bucket)
 bool mover_kept_natives_in(const struct mover *mover, struct bucket bucket)
 {
     return mover->kept[filter_bit(bucket) / 8] >> (filter_bit(bucket) % 8) & 1;
-}
-
-/* Bundling */
-
-struct placed {
-    struct bucket bucket;
-    struct slice field;
-};
-
-static int by_bucket(const void *a, const void *b)
-{
-    const struct placed *x = a, *y = b;
-    if (x->bucket.index != y->bucket.index)
-        return x->bucket.index < y->bucket.index ? -1 : 1;
-    return slice_compare(x->field, y->field);
-}
-
-static bool fetches_blindly(const struct mover *mover)
-{
-    return mover->trusted >= TRUSTED_AFTER && !mover->idle_s && !mover->only_looks;
-}
-
-/* Bundles fields of one bucket. If they are sure to overflow it, splitting it first is far cheaper.
- */
-static void add_bundles(struct mover *mover, const struct placed *placed, size_t count,
-                        unsigned tries)
-{
-    size_t room = (size_t)conditions_room(mover->conditions, mover->rule) - 1;
-    bool splits = count > room && fetches_blindly(mover) && placed->bucket.depth < BUCKET_MAX_DEPTH;
-    struct bundle *bundle = NULL;
-    for (size_t i = 0; i < count; i++) {
-        /* SCAN may give a key twice. */
-        if (i && slice_equal(placed[i].field, placed[i - 1].field))
-            continue;
-        if (!bundle ||
-            (!splits && bag_count(&bundle->fields) >= MIN_OF(mover->pace->round_keys, room))) {
-            bundle = mem_new(sizeof(*bundle));
-            *bundle = (struct bundle){.bucket = placed->bucket, .tries = tries, .splits = splits};
-            VEC_PUSH(mover->waiting, bundle);
-        }
-        bag_add(&bundle->fields, placed[i].field);
-    }
-}
-
-/* Sorts a slot's fields into bundles, by the layout as far as it is known. */
-static void bundle_up(struct mover *mover, int slot, struct slice fields, unsigned tries)
-{
-    VEC(struct placed) placed = {0};
-    while (fields.len) {
-        struct slice field = {fields.ptr + 1, (unsigned char)fields.ptr[0]};
-        VEC_PUSH(placed,
-                 (struct placed){layout_locate(mover->layout, mover->rule, slot, field), field});
-        fields = slice_from(fields, 1 + field.len);
-    }
-    if (placed.count)
-        qsort(placed.items, placed.count, sizeof(*placed.items), by_bucket);
-    for (size_t start = 0, end = 0; start < placed.count; start = end) {
-        while (end < placed.count &&
-               placed.items[end].bucket.index == placed.items[start].bucket.index)
-            end++;
-        add_bundles(mover, placed.items + start, end - start, tries);
-    }
-    VEC_FREE(placed);
-}
-
-static void add_field(struct buf *fields, struct slice field)
-{
-    buf_add_byte(fields, (int)field.len);
-    buf_add(fields, field);
-}
-
-static void rebundle(struct mover *mover, const struct bundle *bundle)
-{
-    struct buf fields = {0};
-    for (size_t i = 0; i < bag_count(&bundle->fields); i++)
-        add_field(&fields, bag_at(&bundle->fields, i));
-    bundle_up(mover, bundle->bucket.slot, buf_slice(&fields), bundle->tries + 1);
-    buf_deinit(&fields);
-}
-
-static bool is_outdated(const struct mover *mover, const struct bundle *bundle)
-{
-    return layout_locate_hash(mover->layout, bundle->bucket.slot, bundle->bucket.index).depth !=
-           bundle->bucket.depth;
-}
-
-/* Requests */
-
-static void add_bag(struct buf *out, const struct bag *bag, const bool *chosen, bool wanted)
-{
-    for (size_t i = 0; i < bag_count(bag); i++)
-        if (!chosen || chosen[i] == wanted)
-            resp_add_bulk(out, bag_at(bag, i));
-}
-
-static void add_fetch(struct mover *mover, struct bundle *bundle)
-{
-    size_t count = bag_count(&bundle->fields);
-    for (size_t i = 0; i < count; i++) {
-        mover->scratch.len = 0;
-        bool sound = codec_field_to_key(mover->rule->pattern, bundle->bucket.slot,
-                                        bag_at(&bundle->fields, i), &mover->scratch);
-        assert(sound);
-        bag_add(&bundle->keys, buf_slice(&mover->scratch));
-    }
-    VEC_PUSH(mover->fetching.bundles, bundle);
-    int slot = bundle->bucket.slot;
-    unsigned flags = CALL_REPEATABLE | CALL_ONCE;
-    if (fetches_blindly(mover)) {
-        struct buf *out = &batch_add(&mover->fetching.batch, slot, flags)->request;
-        resp_add_array(out, 1 + count);
-        resp_add_text(out, "MGET");
-        add_bag(out, &bundle->keys, NULL, true);
-        return;
-    }
-    struct buf *out =
-        &batch_add_script(&mover->fetching.batch, slot, flags, &pack_scripts.peek, count, 3)
-             ->request;
-    add_bag(out, &bundle->keys, NULL, true);
-    resp_add_bulk_int(
-        out, (int64_t)codec_longest_value(conditions_entry_limit(mover->conditions, mover->rule)));
-    resp_add_bulk_int(out, mover->idle_s);
-    resp_add_bulk_int(out, mover->conditions.evicts_timed);
-    script_end(out, count);
-}
-
-/* Whether the key can move with this value. If so, its body is left in the scratch buffer. */
-static bool can_move(struct mover *mover, struct slice key, struct resp_item value)
-{
-    size_t limit = conditions_entry_limit(mover->conditions, mover->rule);
-    bool small = value.type == RESP_STRING && value.text.len <= codec_longest_value(limit);
-    /* From the script, nil may stand for a large value. */
-    if (small)
-        mover->trusted++;
-    else if (value.type == RESP_STRING || !fetches_blindly(mover))
-        mover->trusted = 0;
-    if (!small || mover->only_looks || codec_is_hyperloglog(value.text) ||
-        slice_contains(value.text, slice_of(mover->separator)) ||
-        pattern_list_matches(&mover->rule->leaving, key))
-        return false;
-    mover->scratch.len = 0;
-    codec_encode(value.text, true, &mover->scratch);
-    return mover->scratch.len <= limit;
-}
-
-static void add_counted(struct buf *out, struct slice bytes)
-{
-    buf_add_byte(out, (int)(bytes.len >> 8));
-    buf_add_byte(out, (int)(bytes.len & 0xff));
-    buf_add(out, bytes);
-}
-
-/* Each argument costs Redis about as much as moving a key does, so all but the keys go in a few
- * long ones. */
-static void add_move(struct mover *mover, struct batch *batch, const struct bundle *bundle,
-                     struct slice values)
-{
-    const struct rule *rule = mover->rule;
-    bool chosen[BUCKET_MAX_FIELDS] = {0};
-    struct buf joined = {0}, pairs = {0}, others = {0}, image = {0};
-    size_t count = bag_count(&bundle->keys), candidates = 0;
-    rdb_begin_hash(&image);
-    rdb_add_element(&image, SLICE(""));
-    rdb_add_element(&image, SLICE(""));
-    resp_next(&values);
-    for (size_t i = 0; i < count; i++) {
-        struct resp_item value = resp_next(&values);
-        struct slice field = bag_at(&bundle->fields, i);
-        chosen[i] = can_move(mover, bag_at(&bundle->keys, i), value);
-        add_counted(chosen[i] ? &pairs : &others, field);
-        add_counted(chosen[i] ? &pairs : &others,
-                    chosen[i] ? buf_slice(&mover->scratch) : SLICE(""));
-        if (!chosen[i])
-            continue;
-        buf_add(&joined, candidates++ ? slice_of(mover->separator) : SLICE(""));
-        buf_add(&joined, value.text);
-        rdb_add_element(&image, field);
-        rdb_add_element(&image, buf_slice(&mover->scratch));
-    }
-    buf_add(&pairs, buf_slice(&others));
-    rdb_end_hash(&image, 2 + 2 * candidates);
-
-    struct buf *out = &batch_add_script(batch, bundle->bucket.slot, CALL_ONCE,
-                                        &pack_scripts.move_in, count + 2, 10)
-                           ->request;
-    add_bag(out, &bundle->keys, chosen, true);
-    add_bag(out, &bundle->keys, chosen, false);
-    bucket_add_key(out, rule, bundle->bucket);
-    bucket_add_due_key(out, rule, bundle->bucket.slot);
-    resp_add_bulk_int(out, bundle->bucket.depth);
-    resp_add_bulk_int(out, conditions_room(mover->conditions, rule));
-    resp_add_bulk_int(out, (int64_t)conditions_entry_limit(mover->conditions, rule));
-    resp_add_bulk_int(out, mover->conditions.evicts_timed);
-    resp_add_bulk_int(out, rule->db);
-    resp_add_bulk_int(out, (int64_t)candidates);
-    resp_add_text(out, mover->separator);
-    struct buf *parts[] = {&joined, &pairs, &image};
-    for (size_t i = 0; i < COUNT_OF(parts); i++) {
-        resp_add_bulk(out, buf_slice(parts[i]));
-        buf_deinit(parts[i]);
-    }
-    script_end(out, count + 2);
-    buf_deinit(&others);
 }
 
 /* Results */
@@ -283,7 +62,9 @@ static bool take_result(struct mover *mover, struct bundle *bundle, const struct
         return true;
     } else {
         layout_learn(mover->layout, bundle->bucket, header_open(resp_peek(reply)));
-        rebundle(mover, bundle);
+        bundle->spent = true;
+        VEC_PUSH(mover->waiting, bundle);
+        return true;
     }
     bundle_free(bundle);
     return sound;
@@ -296,9 +77,9 @@ static struct bundle *next_bundle(struct mover *mover)
     for (;;) {
         if (mover->waiting.count) {
             struct bundle *bundle = mover->waiting.items[--mover->waiting.count];
-            if (!is_outdated(mover, bundle))
+            if (!bundle_is_outdated(mover, bundle))
                 return bundle;
-            rebundle(mover, bundle);
+            bundle_again(mover, bundle);
             bundle_free(bundle);
         } else if (mover->next_slot < SLOT_COUNT) {
             int slot = slot_scattered(mover->next_slot++);
@@ -320,7 +101,7 @@ static void plan_round(struct mover *mover, struct mover_stage *next)
             scripts_add_split(&next->batch, mover->rule, bundle->bucket, CALL_ONCE);
             VEC_PUSH(next->bundles, bundle);
         } else {
-            add_fetch(mover, bundle);
+            bundle_add_fetch(mover, bundle);
         }
     }
 }
@@ -348,7 +129,7 @@ static bool run_round(struct mover *mover, struct mover_stage *current, struct m
             sound &= excuse(mover, batch_step(&fetching->batch, i), err);
             bundle_free(bundle);
         } else {
-            add_move(mover, &next->batch, bundle, batch_reply(&fetching->batch, i));
+            bundle_add_move(mover, &next->batch, bundle, batch_reply(&fetching->batch, i));
             VEC_PUSH(next->bundles, bundle);
         }
     }
@@ -410,7 +191,7 @@ bool mover_gather(struct mover *mover, struct slice key)
     mover->scratch.len = 0;
     if (!key_is_reserved(key) && !pattern_list_matches(&rule->excludes, key) &&
         codec_key_to_field(rule->pattern, key, (size_t)rule->max_field, &mover->scratch)) {
-        add_field(&mover->window[slot_of(key)], buf_slice(&mover->scratch));
+        bundle_add_field(&mover->window[slot_of(key)], buf_slice(&mover->scratch));
         mover->window_bytes += 1 + mover->scratch.len;
     }
     return mover->window_bytes < mover->pace->window_bytes;

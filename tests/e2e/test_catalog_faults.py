@@ -193,9 +193,10 @@ def test_a_split_does_not_revive_the_sibling_of_a_lost_bucket(keyfold, start_red
 
 
 def test_pack_rides_out_a_crash_failover(keyfold, start_cluster):
-    cluster = start_cluster(replicas=True)
+    """The replica takes over long before the Cluster declares its primary failed."""
+    cluster = start_cluster(replicas=True, cluster_node_timeout=15000)
     data = fill(cluster, numbered(1500, b"p:").items())
-    tool = keyfold.start_pack(cluster, "p:*", rate=1000)
+    tool = keyfold.start_pack(cluster, "p:*", rate=1000, timeout="2s")
     wait_until(lambda: cluster.primaries[1].keys(BUCKETS), "packing to begin")
     with frozen(tool.process):
         assert native_keys(cluster.primaries[1])

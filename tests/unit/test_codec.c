@@ -235,6 +235,30 @@ TEST(the_slot_gives_back_the_last_digits_of_a_number)
     pattern_free(pattern);
 }
 
+TEST(sixteen_bytes_are_an_id_unless_they_are_an_integer)
+{
+    static const struct {
+        struct slice key, field;
+    } cases[] = {
+        {BYTES("2d323334353637383930313233343536"), BYTES("\201-234567890123456")},
+        {BYTES("7369787465656e2d6c65747465727321"), BYTES("sixteen-letters!")},
+        {BYTES("sixteen-letters!"), BYTES("\x89sixteen-letters!")},
+        {BYTES("1234567890123456789"), BYTES("1234567890123456")},
+    };
+    struct error err;
+    struct pattern *pattern = pattern_new(SLICE("*"), &err);
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct buf field = {0}, back = {0};
+        assert_true(codec_key_to_field(pattern, cases[i].key, 64, &field));
+        assert_true(codec_field_to_key(pattern, slot_of(cases[i].key), buf_slice(&field), &back));
+        assert_slice(buf_slice(&back), cases[i].key);
+        assert_slice(buf_slice(&field), cases[i].field);
+        buf_deinit(&field);
+        buf_deinit(&back);
+    }
+    pattern_free(pattern);
+}
+
 TEST(damaged_fields_add_nothing)
 {
     static const struct slice fields[] = {BYTES(""),       BYTES("\1x"),       BYTES("\3xy"),
@@ -273,6 +297,7 @@ int main(void)
         cmocka_unit_test(keys_survive_as_fields),
         cmocka_unit_test(keys_that_do_not_fit_add_nothing),
         cmocka_unit_test(the_slot_gives_back_the_last_digits_of_a_number),
+        cmocka_unit_test(sixteen_bytes_are_an_id_unless_they_are_an_integer),
         cmocka_unit_test(damaged_fields_add_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -75,11 +75,13 @@ TEST(keys_have_their_fields_hashes_and_buckets)
     } cases[] = {
         {"media:<int>", "media:1234", BYTES("1"), 0x837a30, "kf:b:{7MW}:r2d2:16"},
         {"product:*", "product:0123456789abcdef0123456789abcdef",
-         BYTES("\x81\x01\x23\x45\x67\x89\xab\xcd\xef\x01\x23\x45\x67\x89\xab\xcd\xef"), 0x24b935,
+         BYTES("\x01\x23\x45\x67\x89\xab\xcd\xef\x01\x23\x45\x67\x89\xab\xcd\xef"), 0x782bd5,
          "kf:b:{0rT}:r2d2:21"},
-        {"sess:<uuid>", "sess:123e4567-e89b-12d3-a456-426614174000", BYTES("\x85" UUID_BYTES),
-         0x2c6461, "kf:b:{7oJ}:r2d2:1"},
+        {"sess:<uuid>", "sess:123e4567-e89b-12d3-a456-426614174000", BYTES(UUID_BYTES), 0x4d4ba8,
+         "kf:b:{7oJ}:r2d2:8"},
         {"user:{<int>}:*", "user:{42}:name", BYTES("\00242name"), 0x4b072e, "kf:b:{0Fi}:r2d2:14"},
+        {"n:*", "n:sixteen-letters!", BYTES("\x89sixteen-letters!"), 0x084e97,
+         "kf:b:{4Gc}:r2d2:23"},
         {"motd", "motd", BYTES("\x80"), 0x2f089d, "kf:b:{2NR}:r2d2:29"},
         {"motd*", "motd", BYTES("\x80"), 0x2f089d, "kf:b:{2NR}:r2d2:29"},
     };
