@@ -21,10 +21,7 @@ bool store_has_copy_in(const struct catalog *catalog, int slot)
 
 int store_copy_near(const struct catalog *catalog, const struct node *node)
 {
-    VEC_FOREACH (copy, catalog->copies)
-        if (node->backend->owners[*copy] == node)
-            return *copy;
-    return 0;
+    return store_has_copy_in(catalog, node->first_slot) ? node->first_slot : 0;
 }
 
 bool store_is_complete(const struct catalog *catalog, const struct backend *backend)
@@ -89,20 +86,15 @@ void store_add_flush(struct batch *batch, const struct catalog *catalog, const s
     }
 }
 
-/* Deletes the copies that readers no longer look at, before they are forgotten: left behind, one
- * could come into view again long after it was true. */
-static bool relocate_copies(struct batch *batch, struct catalog *next, struct error *err)
+/* A slot stays on the list when readers no longer look at it. Forgotten, its copy could be put back
+ * by a proxy that is behind, and come into view again long after it was true. */
+static void list_copies(const struct backend *backend, struct catalog *next)
 {
-    struct backend *backend = batch->backend;
-    VEC_FOREACH (slot, next->copies)
-        if (*slot && backend_owner(backend, *slot)->first_slot != *slot)
-            add_put(batch, next, *slot, true);
-    next->copies.count = 0;
-    VEC_PUSH(next->copies, 0);
+    if (!next->copies.count)
+        VEC_PUSH(next->copies, 0);
     VEC_FOREACH (primary, backend->primaries)
-        if ((*primary)->first_slot > 0)
+        if ((*primary)->first_slot > 0 && !store_has_copy_in(next, (*primary)->first_slot))
             VEC_PUSH(next->copies, (*primary)->first_slot);
-    return batch_run_checked(batch, "write the catalog", err);
 }
 
 static bool claim_epoch(struct batch *batch, const struct catalog *next, struct error *err)
@@ -121,8 +113,9 @@ bool store_publish(struct backend *backend, struct catalog *next, struct error *
     next->epoch++;
     struct batch batch;
     batch_init(&batch, backend, backend->control);
-    bool stored = backend_rediscover(backend, err) && relocate_copies(&batch, next, err) &&
-                  claim_epoch(&batch, next, err);
+    bool stored = backend_rediscover(backend, err);
+    list_copies(backend, next);
+    stored = stored && claim_epoch(&batch, next, err);
     if (stored) {
         batch_clear(&batch);
         store_add_copies(&batch, next);

@@ -24,9 +24,12 @@ static bool check_copies(struct verification *verification, const struct catalog
     }
     bool sound = batch_run_checked(&reads, "read the catalog", err);
     for (size_t i = 0; sound && i < reads.count; i++) {
-        if (slice_equal(resp_peek(batch_reply(&reads, i)).text, buf_slice(&json)))
+        int slot = catalog->copies.items[i];
+        /* Readers look only at each primary's lowest slot. */
+        if (backend_owner(backend, slot)->first_slot != slot ||
+            slice_equal(resp_peek(batch_reply(&reads, i)).text, buf_slice(&json)))
             continue;
-        struct own_key key = catalog_key(catalog->copies.items[i]);
+        struct own_key key = catalog_key(slot);
         if (verification->repair && !writes.count) {
             store_add_copies(&writes, catalog);
             sound = batch_run_checked(&writes, "write the catalog", err);

@@ -36,6 +36,7 @@ static void subscriber_free(struct subscriber *subscriber)
 {
     for (enum subscription_kind kind = 0; kind < SUBSCRIPTION_KINDS; kind++)
         while (subscriber->subscriptions[kind])
+            /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot see uthash move the head */
             drop(subscriber, kind, subscriber->subscriptions[kind]);
     feeds_close(subscriber);
     batch_deinit(&subscriber->batch);

@@ -47,6 +47,7 @@ static void insert(struct script_cache *cache, struct client_script *script)
 
 static void evict(struct script_cache *cache, struct client_script *script)
 {
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot see uthash move the head */
     HASH_DELETE(hh, cache->scripts, script);
     cache->bytes -= size_of(script);
     client_script_unref(script);
