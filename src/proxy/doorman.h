@@ -1,7 +1,7 @@
 /* Asks Redis whether a new client needs a password, and whether a password is right. Connections
  * that are already open cannot tell: they stay logged in when a password is set or changed.
  *
- * It asks one question at a time, on a connection of its own. That is a must: since 7.2, Redis
+ * It asks one question at a time, on a connection of its own. That is a must: Redis 8
  * sends no reply at all to a failed AUTH while other replies are waiting to be sent. One answer
  * serves everyone who had the same question when it was asked. */
 #pragma once
