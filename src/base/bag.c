@@ -6,14 +6,6 @@ void bag_add(struct bag *bag, struct slice item)
     VEC_PUSH(bag->ends, bag->bytes.len);
 }
 
-bool bag_has(const struct bag *bag, struct slice item)
-{
-    for (size_t i = 0; i < bag_count(bag); i++)
-        if (slice_equal(bag_at(bag, i), item))
-            return true;
-    return false;
-}
-
 static int by_bytes(const void *a, const void *b)
 {
     return slice_compare(*(const struct slice *)a, *(const struct slice *)b);

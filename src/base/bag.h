@@ -22,7 +22,6 @@ static inline struct slice bag_at(const struct bag *bag, size_t index)
 }
 
 void bag_add(struct bag *bag, struct slice item);
-bool bag_has(const struct bag *bag, struct slice item);
 /* Sorts the items and keeps one of each. */
 void bag_make_unique(struct bag *bag);
 void bag_clear(struct bag *bag);

@@ -11,11 +11,6 @@ void resp_add_null(struct buf *out, bool resp3)
     buf_add(out, resp3 ? SLICE("_\r\n") : SLICE("$-1\r\n"));
 }
 
-void resp_add_null_array(struct buf *out, bool resp3)
-{
-    buf_add(out, resp3 ? SLICE("_\r\n") : SLICE("*-1\r\n"));
-}
-
 void resp_add_map(struct buf *out, size_t pairs, bool resp3)
 {
     resp_add_header(out, resp3 ? '%' : '*', (int64_t)(resp3 ? pairs : 2 * pairs));

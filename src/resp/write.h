@@ -40,7 +40,6 @@ static inline void resp_add_text(struct buf *out, const char *text)
 
 void resp_add_bulk_int(struct buf *out, int64_t value);
 void resp_add_null(struct buf *out, bool resp3);
-void resp_add_null_array(struct buf *out, bool resp3);
 void resp_add_map(struct buf *out, size_t pairs, bool resp3);
 void resp_add_push(struct buf *out, size_t count, bool resp3);
 void resp_add_verbatim(struct buf *out, struct slice text, bool resp3);
