@@ -21,6 +21,7 @@ void inspection_deinit(struct inspection *inspection)
     free(inspection->layouts);
     catalog_free(inspection->catalog);
     VEC_FREE(inspection->subjects);
+    VEC_FREE(inspection->gaps);
     batch_deinit(&inspection->looks);
     batch_deinit(&inspection->second_look);
     buf_deinit(&inspection->key);
@@ -59,12 +60,17 @@ static struct slice ask(struct inspection *inspection, int slot, const char *wor
     return batch_reply(&inspection->second_look, 0);
 }
 
-static struct header read_header(struct inspection *inspection, const struct rule *rule,
-                                 struct bucket bucket)
+static struct resp_item ask_header(struct inspection *inspection, const struct rule *rule,
+                                   struct bucket bucket)
 {
     struct own_key name = bucket_key(rule, bucket);
-    return header_open(
-        resp_peek(ask(inspection, bucket.slot, "HGET %b %s", OWN_KEY_SLICE(name), "")));
+    return resp_peek(ask(inspection, bucket.slot, "HGET %b %s", OWN_KEY_SLICE(name), ""));
+}
+
+static bool exists(struct inspection *inspection, const struct rule *rule, struct bucket bucket)
+{
+    struct own_key name = bucket_key(rule, bucket);
+    return resp_peek(ask(inspection, bucket.slot, "EXISTS %b", OWN_KEY_SLICE(name))).number != 0;
 }
 
 /* Has lua/mend.lua look again and, if asked to, repair. Returns whether the fault was there. */
@@ -94,56 +100,132 @@ static bool mend(struct inspection *inspection, const struct subject *subject, c
     return result.number == 1;
 }
 
-/* Buckets */
+/* Trees
+ *
+ * A gap is a bucket that is gone or has no valid header. Its relatives each know part of its depth,
+ * and the scan meets them in any order, so gaps are only noted until every bucket has been seen. */
 
-/* Its siblings show how often it has split. */
-static void check_lost_header(struct inspection *inspection, const struct subject *subject)
+/* With the depth that it had after the split. */
+static struct bucket parent_of(struct bucket bucket)
 {
-    struct bucket sibling = subject->bucket;
-    int depth = subject->bucket.depth;
-    for (; depth < BUCKET_MAX_DEPTH; depth++) {
-        sibling.index = subject->bucket.index | UINT32_C(1) << depth;
-        struct own_key name = bucket_key(subject->rule, sibling);
-        if (resp_peek(ask(inspection, sibling.slot, "EXISTS %b", OWN_KEY_SLICE(name))).number == 0)
-            break;
-    }
-    char header[] = {(char)depth, 0, 'P'};
-    bool repaired = inspection->verification->repair &&
-                    mend(inspection, subject, "header", (struct slice){header, sizeof(header)});
-    report(inspection, "bad_header", subject->name, "the bucket's header is missing or damaged",
-           repaired);
+    int born_at = bucket_least_depth(bucket.index);
+    return (struct bucket){bucket.slot, bucket.index ^ UINT32_C(1) << (born_at - 1), born_at};
 }
 
-static void check_relatives(struct inspection *inspection, const struct subject *subject, int depth)
+static struct bucket child_of(struct bucket bucket, int at)
 {
-    struct subject relative = *subject;
-    int born_at = subject->bucket.depth;
-    if (depth < born_at) {
+    return (struct bucket){bucket.slot, bucket.index | UINT32_C(1) << at, at + 1};
+}
+
+static void note_lost_children(struct inspection *inspection, const struct rule *rule,
+                               struct bucket bucket)
+{
+    for (int at = bucket_least_depth(bucket.index); at < bucket.depth; at++)
+        if (!exists(inspection, rule, child_of(bucket, at)))
+            VEC_PUSH(inspection->gaps, ((struct gap){rule, child_of(bucket, at)}));
+}
+
+static void note_gap(struct inspection *inspection, const struct rule *rule, struct bucket bucket)
+{
+    VEC_PUSH(inspection->gaps, ((struct gap){rule, bucket}));
+    note_lost_children(inspection, rule, bucket);
+}
+
+/* Whether the nearest ancestor with a header leads here. If so, notes the gaps on the way. */
+static bool trace_ancestors(struct inspection *inspection, const struct rule *rule,
+                            struct bucket bucket)
+{
+    if (bucket.index == 0)
+        return true;
+    struct bucket parent = parent_of(bucket);
+    struct resp_item reply = ask_header(inspection, rule, parent);
+    struct header header = header_open(reply);
+    if (reply.type == RESP_ERROR) /* not a hash, which has its own report */
+        return true;
+    if (header.state == HEADER_SOUND)
+        return header.depth >= parent.depth;
+    if (!trace_ancestors(inspection, rule, parent))
+        return false;
+    note_gap(inspection, rule, parent);
+    return true;
+}
+
+/* The depth that the bucket's surviving children show. */
+static int depth_by_children(struct inspection *inspection, const struct subject *subject)
+{
+    int depth = BUCKET_MAX_DEPTH;
+    while (depth > subject->bucket.depth &&
+           !exists(inspection, subject->rule, child_of(subject->bucket, depth - 1)))
+        depth--;
+    return depth;
+}
+
+/* Returns the depth to hold the bucket's entries to. */
+static int check_relatives(struct inspection *inspection, const struct subject *subject,
+                           struct header header)
+{
+    struct bucket bucket = subject->bucket;
+    bucket.depth =
+        header.state == HEADER_SOUND ? header.depth : depth_by_children(inspection, subject);
+    if (!trace_ancestors(inspection, subject->rule, bucket))
+        report(inspection, "unreachable", subject->name,
+               "the bucket that this one split from does not know of it", false);
+    else if (header.state != HEADER_SOUND)
+        note_gap(inspection, subject->rule, bucket);
+    else
+        note_lost_children(inspection, subject->rule, bucket);
+    if (bucket.depth < subject->bucket.depth)
         report(inspection, "bad_header", subject->name,
                "the bucket's depth is too low for its index", false);
-        return;
-    }
-    if (born_at) {
-        relative.bucket.index ^= UINT32_C(1) << (born_at - 1);
-        struct header parent = read_header(inspection, subject->rule, relative.bucket);
-        if (parent.state != HEADER_DAMAGED && parent.depth < born_at)
-            report(inspection, "unreachable", subject->name,
-                   "the bucket that this one split from is missing or does not know of it", false);
-    }
-    for (int at = born_at; at < depth; at++) {
-        relative.bucket.index = subject->bucket.index | UINT32_C(1) << at;
-        struct own_key name = bucket_key(subject->rule, relative.bucket);
-        if (resp_peek(ask(inspection, relative.bucket.slot, "EXISTS %b", OWN_KEY_SLICE(name)))
-                .number)
-            continue;
-        char header[] = {(char)(at + 1), 0, 'N'};
-        bool repaired =
-            inspection->verification->repair &&
-            mend(inspection, &relative, "header", (struct slice){header, sizeof(header)});
-        report(inspection, "lost_bucket", OWN_KEY_SLICE(name),
-               "the bucket is gone, and its keys with it; a repair makes an empty one", repaired);
-    }
+    return bucket.depth;
 }
+
+static void close_gap(struct inspection *inspection, struct gap gap)
+{
+    bool repair = inspection->verification->repair;
+    if (repair && gap.bucket.index) {
+        /* The database may have been flushed since the gap was noted. */
+        struct bucket parent = parent_of(gap.bucket);
+        struct header above = header_open(ask_header(inspection, gap.rule, parent));
+        repair = above.state == HEADER_DAMAGED || above.depth >= parent.depth;
+    }
+    struct own_key name = bucket_key(gap.rule, gap.bucket);
+    struct subject subject = {SUBJECT_BUCKET, gap.rule, OWN_KEY_SLICE(name), .bucket = gap.bucket};
+    bool lost = !exists(inspection, gap.rule, gap.bucket);
+    char header[] = {(char)gap.bucket.depth, 0, lost ? 'N' : 'P'};
+    report(inspection, lost ? "lost_bucket" : "bad_header", subject.name,
+           lost ? "the bucket is gone, and its keys with it; a repair makes an empty one"
+                : "the bucket's header is missing or damaged",
+           repair && mend(inspection, &subject, "header", (struct slice){header, sizeof(header)}));
+}
+
+/* Parents come before their children. 0 for two notes on one bucket. */
+static int compare_gaps(const void *left, const void *right)
+{
+    const struct gap *a = left, *b = right;
+    if (a->rule != b->rule)
+        return a->rule < b->rule ? -1 : 1;
+    if (a->bucket.slot != b->bucket.slot)
+        return a->bucket.slot - b->bucket.slot;
+    return (int)a->bucket.index - (int)b->bucket.index;
+}
+
+void inspection_close_gaps(struct inspection *inspection)
+{
+    struct gap *gaps = inspection->gaps.items;
+    size_t count = inspection->gaps.count;
+    if (count)
+        qsort(gaps, count, sizeof(*gaps), compare_gaps);
+    for (size_t i = 0; i < count; i++) {
+        if (i + 1 < count && compare_gaps(&gaps[i], &gaps[i + 1]) == 0)
+            gaps[i + 1].bucket.depth = MAX_OF(gaps[i].bucket.depth, gaps[i + 1].bucket.depth);
+        else
+            close_gap(inspection, gaps[i]);
+    }
+    inspection->gaps.count = 0;
+}
+
+/* Buckets */
 
 /* What is wrong with an entry, or NULL. */
 static const char *entry_fault(struct inspection *inspection, const struct subject *subject,
@@ -173,20 +255,18 @@ static void check_bucket(struct inspection *inspection, const struct subject *su
     struct entry entry;
     if (resp_is_error(reply)) {
         report(inspection, "wrong_type", subject->name, "the bucket is not a hash", false);
+        trace_ancestors(inspection, subject->rule, subject->bucket);
         return;
     }
     if (contents.header.state == HEADER_MISSING)
         return;
     inspection->verification->buckets++;
-    if (contents.header.state == HEADER_DAMAGED)
-        check_lost_header(inspection, subject);
-    else
-        check_relatives(inspection, subject, contents.header.depth);
+    int depth = check_relatives(inspection, subject, contents.header);
 
     int64_t earliest = INT64_MAX;
     size_t longest = 0;
     while (contents_next(&contents, &field, &entry)) {
-        const char *fault = entry_fault(inspection, subject, contents.header.depth, field, entry);
+        const char *fault = entry_fault(inspection, subject, depth, field, entry);
         if (fault)
             report(inspection, "bad_entry", subject->name, fault, false);
         inspection->verification->entries += entry.kind == ENTRY_VALUE;

@@ -20,6 +20,11 @@ struct inspection {
         size_t step; /* its first */
     })
     subjects;
+    VEC(struct gap {
+        const struct rule *rule;
+        struct bucket bucket; /* with the least depth that one relative shows */
+    })
+    gaps;
     struct layout **layouts; /* by rule */
     struct batch looks, second_look;
     struct buf key, field, value;
@@ -33,3 +38,6 @@ void inspection_begin(struct inspection *inspection, struct lane *lane);
 void inspection_add(struct inspection *inspection, enum subject_kind kind, const struct rule *rule,
                     struct slice name);
 MUST_CHECK bool inspection_run(struct inspection *inspection, struct error *err);
+/* Reports and repairs lost buckets and headers. Call it once all of a database's buckets have been
+ * run, and before its native keys, which are looked up through the headers. */
+void inspection_close_gaps(struct inspection *inspection);

@@ -80,31 +80,40 @@ static void take_own_key(struct inspection *inspection, int db, struct slice key
                 "it belongs to no rule; delete it unless the catalog is to be restored", false});
 }
 
-static bool check_database(struct inspection *inspection, int db, struct error *err)
+static void take_native_key(struct inspection *inspection, int db, struct slice key)
+{
+    const struct rule *rule = catalog_rule_for(inspection->catalog, db, key);
+    if (!key_is_reserved(key) && rule && rule->kind == RULE_PACK)
+        inspection_add(inspection, SUBJECT_NATIVE_KEY, rule, key);
+}
+
+static bool check_keys(struct inspection *inspection, int db, struct slice glob,
+                       void (*take)(struct inspection *, int, struct slice), struct error *err)
 {
     struct backend *backend = inspection->verification->watch->backend;
     struct keyscan scan;
     bool sound = true;
-    keyscan_init(&scan, backend, backend_own_lane(backend, db, false),
-                 catalog_has_rules(inspection->catalog, db) ? SLICE("*")
-                                                            : SLICE(RESERVED_PREFIX "*"),
-                 SCAN_COUNT);
+    keyscan_init(&scan, backend, backend_own_lane(backend, db, false), glob, SCAN_COUNT);
     inspection_begin(inspection, scan.ahead.lane);
     while (sound && !keyscan_finished(&scan)) {
         sound = keyscan_next(&scan, err);
-        VEC_FOREACH (key, scan.keys) {
-            const struct rule *rule = catalog_rule_for(inspection->catalog, db, *key);
-            if (key_is_reserved(*key))
-                take_own_key(inspection, db, *key);
-            else if (rule && rule->kind == RULE_PACK)
-                inspection_add(inspection, SUBJECT_NATIVE_KEY, rule, *key);
-        }
+        VEC_FOREACH (key, scan.keys)
+            take(inspection, db, *key);
         sound = sound && inspection_run(inspection, err);
         if (sound && !catalog_same(inspection->catalog, inspection->verification->watch->current))
             sound = FAIL(err, "the rules changed meanwhile; run this again");
     }
     keyscan_deinit(&scan);
     return sound;
+}
+
+static bool check_database(struct inspection *inspection, int db, struct error *err)
+{
+    if (!check_keys(inspection, db, SLICE(RESERVED_PREFIX "*"), take_own_key, err))
+        return false;
+    inspection_close_gaps(inspection);
+    return !catalog_has_rules(inspection->catalog, db) ||
+           check_keys(inspection, db, SLICE("*"), take_native_key, err);
 }
 
 bool verify_run(struct verification *verification, struct error *err)

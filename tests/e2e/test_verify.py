@@ -1,12 +1,14 @@
 """`verify` and `status`."""
 
+from collections import defaultdict
+
 import pytest
 
-from harness import wait_until
+from harness import key_slot, wait_until
 from harness.datasets import products
 from harness.storage import (
     BUCKETS, CATALOGS, DUE_INDEXES, HEADER_FIELD, assert_serves, bucket_encodings, bucket_fields,
-    fill, snapshot,
+    fill, mismatches, snapshot,
 )
 from harness.system import frozen
 
@@ -62,9 +64,9 @@ def bucket_of_no_rule(redis, data):
     redis.must("COPY", bucket, b":".join([prefix, b"999", index]))
 
 
-REPAIRABLE = [key_in_both_places, bucket_turned_hashtable, due_index_lost]
-DETECTABLE = [header_lost, header_garbled, entry_in_the_wrong_slot, bucket_of_the_wrong_type,
-              bucket_of_no_rule]
+REPAIRABLE = [key_in_both_places, bucket_turned_hashtable, due_index_lost, header_lost,
+              header_garbled]
+DETECTABLE = [entry_in_the_wrong_slot, bucket_of_the_wrong_type, bucket_of_no_rule]
 
 
 @pytest.mark.storage
@@ -100,6 +102,75 @@ def test_damage_is_found_and_repair_tells_the_truth(keyfold, redis, data, damage
         assert repaired
         assert bucket_encodings(redis) == {b"listpack"} and redis.keys(DUE_INDEXES)
         assert_serves(keyfold.serve(redis), data)
+
+
+def grow_trees(keyfold, start_redis, count):
+    """A server, its data, and for each of `count` slots the buckets by index."""
+    redis = start_redis(hash_max_listpack_entries=32)
+    data = fill(redis, ((f"{{{tree}}}{number}", number)
+                        for tree in range(count) for number in range(300)))
+    keyfold.pack(redis)
+    trees = defaultdict(dict)
+    for bucket in redis.keys(BUCKETS):
+        trees[key_slot(bucket)][int(bucket.rsplit(b":", 1)[1])] = bucket
+    assert len(trees) == count and all(tree.keys() >= set(range(8)) for tree in trees.values())
+    return redis, data, list(trees.values())
+
+
+def depths(redis):
+    return {bucket: redis.must("HGET", bucket, HEADER_FIELD)[0] for bucket in redis.keys(BUCKETS)}
+
+
+def findings(report):
+    return sorted((each["key"].encode(), each["kind"], each["repaired"])
+                  for each in report["problems"])
+
+
+# Each bucket in turn, and then parents together with their children.
+GAPS = [[index] for index in range(8)] + [[0, 1], [1, 3], [0, 1, 3], [0, 2]]
+
+
+@pytest.mark.parametrize("kind, command", [
+    ("lost_bucket", ["DEL"]), ("bad_header", ["HDEL", HEADER_FIELD]),
+    ("bad_header", ["HSET", HEADER_FIELD, b"\xff\xff"])], ids=["lost", "headless", "garbled"])
+def test_gaps_anywhere_in_a_tree_are_closed(keyfold, start_redis, kind, command):
+    redis, data, trees = grow_trees(keyfold, start_redis, len(GAPS))
+    damaged = sorted(tree[index] for tree, indexes in zip(trees, GAPS) for index in indexes)
+    before, fields = depths(redis), bucket_fields(redis)
+    lost = sum(len(fields.get(bucket, [])) for bucket in damaged) if kind == "lost_bucket" else 0
+    for bucket in damaged:
+        redis.must(command[0], bucket, *command[1:])
+
+    assert findings(keyfold.report(redis, "verify", status=1)) == [
+        (bucket, kind, False) for bucket in damaged]
+    assert findings(keyfold.report(redis, "verify", "--repair", status=None)) == [
+        (bucket, kind, True) for bucket in damaged]
+    assert keyfold.report(redis, "verify")["entries"] == len(data) - lost
+    assert depths(redis) == before
+    with keyfold.serve(redis).client() as client:
+        assert [reply for *_, reply in mismatches(client, data.items())] == [None] * lost
+
+
+def test_native_keys_are_repaired_below_a_root_without_a_header(keyfold, start_redis):
+    redis, data, trees = grow_trees(keyfold, start_redis, 4)
+    written = fill(redis, ((key, "direct") for key in list(data)[::30]))
+    for tree in trees:
+        redis.must("HDEL", tree[0], HEADER_FIELD)
+    assert findings(keyfold.report(redis, "verify", "--repair", status=None)) == sorted(
+        [(tree[0], "bad_header", True) for tree in trees]
+        + [(key, "both_places", True) for key in written])
+    assert keyfold.report(redis, "verify")["ok"]
+    assert_serves(keyfold.serve(redis), {**data, **written})
+
+
+def test_a_bucket_that_no_split_made_is_unreachable(keyfold, redis, data):
+    root, _ = buckets_by_size(redis)[0]
+    stray = root[:-1] + b"3"
+    redis.must("HSET", stray, HEADER_FIELD, b"\2\0")
+    before = snapshot(redis)
+    assert findings(keyfold.report(redis, "verify", "--repair", status=1)) == [
+        (stray, "unreachable", False)]
+    assert snapshot(redis) == before
 
 
 def test_a_binary_key_can_be_reported(keyfold, redis):
