@@ -1,0 +1,94 @@
+/* One table of an SQL database, as rows of text under an id. Every call blocks, for a bounded time,
+ * so a session belongs to a thread that has nothing else to do.
+ *
+ * Ids are bytes, and a row is the row of an id only if its id column reads back as exactly those
+ * bytes. So where the column would take `007` for `7`, or `A` for `a`, the one is never given, and
+ * never changes or deletes, the row of the other. */
+#pragma once
+
+#include "base/bag.h"
+#include "base/error.h"
+
+enum sql_class {
+    SQL_TEXT,    /* or whatever else is written as text: dates, enums, UUIDs */
+    SQL_BYTES,   /* any bytes */
+    SQL_NUMBER,
+    SQL_BOOLEAN, /* written and read as 1 and 0 */
+    SQL_JSON,
+    SQL_LOOSE, /* text, in a column that keyfold made for JSON values of any type */
+};
+
+/* It must outlive the sessions opened with it. */
+struct sql_table {
+    const char *url; /* sqlite:PATH, postgresql://..., postgres://..., mysql://..., mariadb://... */
+    const char *name; /* "table" or "schema.table" */
+    const char *id_column;
+    const struct bag *columns;
+    bool create;               /* if it is missing */
+    enum sql_class created_as; /* SQL_BYTES or SQL_LOOSE */
+};
+
+enum sql_status {
+    SQL_OK,
+    SQL_UNREACHABLE, /* it may pass: no connection, a timeout, a deadlock, a full disk */
+    SQL_UNSUITABLE,  /* it will not: the password, the rights, the table, its key or a column */
+};
+
+/* Rows of `width` cells: the id, and then the table's `columns`. A NULL is a slice with no pointer.
+ * Adding may move the bytes, so slices of it last only until then. */
+struct sql_rows {
+    size_t width;
+    struct bag cells;
+    struct buf nulls; /* a byte for each cell */
+};
+
+#define SQL_NULL ((struct slice){NULL, 0})
+
+void sql_rows_add(struct sql_rows *rows, struct slice cell);
+struct slice sql_rows_at(const struct sql_rows *rows, size_t row, size_t cell);
+size_t sql_rows_count(const struct sql_rows *rows);
+/* Keeps the first `count` rows, and nothing of an unfinished one. */
+void sql_rows_truncate(struct sql_rows *rows, size_t count);
+void sql_rows_deinit(struct sql_rows *rows);
+
+/* Checks the URL without connecting, and appends what tells its database from any other, with no
+ * user or password: "postgresql://host:5432/shop", "sqlite:/absolute/path". */
+MUST_CHECK bool sql_identify(const char *url, struct buf *identity, struct error *err);
+
+struct sql;
+
+/* Connects, creates the table if asked to, and checks it: the columns exist, the id column alone is
+ * a unique key, and a row can be inserted with these columns alone. No call on the session waits
+ * much longer than `timeout_ms`. After any failure, here or below, a session can only be closed,
+ * which rolls back. No error shows a password. */
+MUST_CHECK enum sql_status sql_open(const struct sql_table *table, int64_t timeout_ms,
+                                    struct sql **sql, struct error *err);
+void sql_close(struct sql *sql); /* may be NULL */
+
+enum sql_class sql_class_of(const struct sql *sql, size_t column);
+
+/* Appends the rows of these ids, as last committed, in any order. An id that the column cannot hold
+ * has none. Not between sql_begin() and its end. */
+MUST_CHECK bool sql_select(struct sql *sql, const struct bag *ids, struct sql_rows *rows,
+                           struct error *err);
+
+/* The table has this many locks, which mean only what their takers agree on. */
+enum { SQL_LOCKS = 32, SQL_SILENCE_MS = 5000 };
+
+/* Starts a transaction, and takes those of the locks in `*locks` that nobody else has, leaving them
+ * in `*locks`. They last until it ends. A server ends the transaction of a process that is silent
+ * for SQL_SILENCE_MS, so one that is frozen soon holds nobody up, and can commit nothing later. */
+MUST_CHECK bool sql_begin(struct sql *sql, uint32_t *locks, struct error *err);
+
+/* Told of each row that the database will not take, and why, in one printable line. */
+typedef void sql_rejection(void *context, size_t row, const char *reason);
+
+/* Inserts or updates rows that have distinct ids, and leaves the table's other columns alone. A
+ * rejected row changes nothing and does not keep the others from being committed. */
+MUST_CHECK bool sql_upsert(struct sql *sql, const struct sql_rows *rows, sql_rejection *reject,
+                           void *context, struct error *err);
+/* The same, for rows of width 1. An id that has no row is no fault. */
+MUST_CHECK bool sql_delete(struct sql *sql, const struct sql_rows *ids, sql_rejection *reject,
+                           void *context, struct error *err);
+/* Ends the transaction, also one in which no lock was had or nothing was written. */
+MUST_CHECK bool sql_commit(struct sql *sql, struct error *err);
