@@ -193,10 +193,14 @@ static void close_gap(struct inspection *inspection, struct gap gap)
     struct subject subject = {SUBJECT_BUCKET, gap.rule, OWN_KEY_SLICE(name), .bucket = gap.bucket};
     bool lost = !exists(inspection, gap.rule, gap.bucket);
     char header[] = {(char)gap.bucket.depth, 0, lost ? 'N' : 'P'};
-    report(inspection, lost ? "lost_bucket" : "bad_header", subject.name,
-           lost ? "the bucket is gone, and its keys with it; a repair makes an empty one"
-                : "the bucket's header is missing or damaged",
-           repair && mend(inspection, &subject, "header", (struct slice){header, sizeof(header)}));
+    bool repaired =
+        repair && mend(inspection, &subject, "header", (struct slice){header, sizeof(header)});
+    if (lost)
+        report(inspection, "lost_bucket", subject.name,
+               "the bucket is gone, and its keys with it; a repair makes an empty one", repaired);
+    else
+        report(inspection, "bad_header", subject.name, "the bucket's header is missing or damaged",
+               repaired);
 }
 
 /* Parents come before their children. 0 for two notes on one bucket. */
