@@ -1,6 +1,7 @@
 """Runs the linters and tests against a sanitizer build, and totals the results.
 
-A linter counts as one check, and so does a unit test program.
+A linter counts as one check, and so does a unit test program. clang-tidy runs beside the tests, on
+the processor time that they leave, so its line shows only how long it outlasted them.
 """
 
 import os
@@ -9,12 +10,14 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, Optional
+from typing import Any, Iterable, Optional
 from xml.etree import ElementTree
 
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = Path("build/sanitize")
 CORES = len(os.sched_getaffinity(0))
+# An end-to-end test spends two thirds of its time waiting for a server's timers.
+WORKERS = min(3 * CORES, 16)
 
 # The variable that names one's own binary, and where scripts/setup puts it otherwise.
 OTHER_SERVERS = {
@@ -80,21 +83,22 @@ def build(tally: Tally) -> bool:
     return ok
 
 
-def tidy(source: Path) -> bool:
-    command = ["clang-tidy", "--quiet", "--warnings-as-errors=*", "-p", str(BUILD), str(source)]
-    result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-    if result.returncode:
-        print(result.stdout, end="", flush=True)
-    return result.returncode == 0
+def tidy(source: Path) -> subprocess.CompletedProcess:
+    return subprocess.run(
+        ["nice", "-n", "19", "clang-tidy", "--quiet", "--warnings-as-errors=*", "-p", BUILD,
+         source], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+
+
+def collect_tidy(tally: Tally, results: Iterable[subprocess.CompletedProcess]) -> None:
+    tally.begin("clang-tidy")
+    failures = [result.stdout for result in results if result.returncode]
+    print(*failures, sep="", end="", flush=True)
+    tally.end(not failures, bool(failures))
 
 
 def lint(tally: Tally) -> None:
     tally.check("clang-format", "clang-format", "--dry-run", "--Werror",
                 *files("src", "*.[ch]"), *files("tests", "*.[ch]"))
-    tally.begin("clang-tidy")
-    with ThreadPoolExecutor(CORES) as pool:
-        ok = all(list(pool.map(tidy, files("src", "*.c"))))
-    tally.end(ok, not ok)
     tally.check("luacheck", "luacheck", "--quiet", *files(BUILD / "lua", "*.lua"))
     tally.check("shellcheck", "shellcheck", ".ci/run", "scripts/setup", *files("scripts", "*.sh"))
     tally.check("flake8", sys.executable, "-m", "flake8")
@@ -106,9 +110,10 @@ def unit(tally: Tally) -> None:
 
 
 def pytest(tally: Tally, title: str, *arguments: str, **env: str) -> None:
-    # The tests often wait for a server's timers, so one worker more than there are cores pays.
-    tally.suite(title, "--junitxml", sys.executable, "-m", "pytest", "-q", "-n", min(CORES + 1, 8),
-                *arguments, KEYFOLD_BIN=str(BUILD / "keyfold"), **env)
+    # `loadgroup` deals tests out singly; the default gives one worker a whole run of slow ones.
+    tally.suite(title, "--junitxml", sys.executable, "-m", "pytest", "-q", "--durations=5",
+                "-n", WORKERS, "--dist=loadgroup", *arguments,
+                KEYFOLD_BIN=str(BUILD / "keyfold"), **env)
 
 
 def e2e(tally: Tally) -> None:
@@ -132,6 +137,18 @@ def storage(tally: Tally) -> None:
 STAGES = {stage.__name__: stage for stage in (lint, unit, e2e, storage)}
 
 
+def run_stages(tally: Tally, names: list[str]) -> None:
+    pool = ThreadPoolExecutor(CORES)
+    try:
+        tidied = pool.map(tidy, files("src", "*.c")) if "lint" in names else None
+        for name in names:
+            STAGES[name](tally)
+        if tidied:
+            collect_tidy(tally, tidied)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
 def main(names: list[str]) -> int:
     if not set(names) <= set(STAGES):
         print(f"usage: check.py [{'|'.join(STAGES)}]...", file=sys.stderr)
@@ -140,8 +157,7 @@ def main(names: list[str]) -> int:
     tally = Tally()
     # The build comes first: clang-tidy reads its compile commands, and luacheck its scripts.
     if build(tally):
-        for name in names or STAGES:
-            STAGES[name](tally)
+        run_stages(tally, names or list(STAGES))
     tally.summarise()
     return 1 if tally.failed else 0
 

@@ -104,8 +104,9 @@ struct client_script *script_cache_add(struct script_cache *cache, struct slice 
 void script_cache_forget(struct script_cache *cache, struct client_script *script)
 {
     pthread_mutex_lock(&cache->lock);
-    if (find(cache, script->plain.sha) == script)
-        evict(cache, script);
+    struct client_script *cached = find(cache, script->plain.sha);
+    if (cached && cached == script)
+        evict(cache, cached);
     pthread_mutex_unlock(&cache->lock);
 }
 

@@ -6,8 +6,6 @@ from harness import OK, Error, Simple, wait_until
 from harness.packed import fields, scan, serve_packed, store
 from harness.wire import is_error
 
-pytestmark = pytest.mark.storage
-
 READ = "return redis.call('GET', KEYS[1])"
 
 
@@ -32,6 +30,7 @@ PROBES = [
 ]
 
 
+@pytest.mark.storage
 @pytest.mark.parametrize("rules", [
     "~own:* &news +@all -@dangerous",
     "~* +@read",
@@ -71,6 +70,7 @@ def test_a_restricted_user_works_on_packed_keys_of_every_node(keyfold, backend):
     assert client("MGET", *values) == [b"2"] * 3
 
 
+@pytest.mark.storage
 def test_a_script_has_only_its_callers_rights(keyfold, redis):
     add_user(redis, "app", "~own:* +@all -set")
     proxy = serve_packed(keyfold, redis, "own:*")
@@ -91,6 +91,7 @@ def test_channel_rules_hold(keyfold, redis):
     assert client("SUBSCRIBE", "news") == [b"subscribe", b"news", 1]
 
 
+@pytest.mark.storage
 def test_identity_follows_auth_hello_and_reset(keyfold, start_redis):
     redis = start_redis(requirepass="admin")
     add_user(redis, "ann", "~ann:* +@all")
@@ -120,6 +121,7 @@ def test_users_who_share_a_proxy_keep_their_own_rights(keyfold, redis):
     assert all(is_error(bob.read(), "NOPERM") for _ in range(100))
 
 
+@pytest.mark.storage
 def test_changes_to_a_user_reach_its_open_connections(keyfold, redis):
     add_user(redis, "app", "~* +@all")
     proxy = serve_packed(keyfold, redis)

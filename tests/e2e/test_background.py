@@ -10,11 +10,10 @@ from harness.storage import (
     DUE_INDEXES, assert_holds_only, assert_serves, direct, entry_count, fill, native_keys,
 )
 
-pytestmark = pytest.mark.storage
-
 LATER_MS = 4_000_000_000_123
 
 
+@pytest.mark.storage
 def test_deadlines_survive_pack_and_unpack_to_the_millisecond(keyfold, redis, client):
     fill(redis, [("expiring", 1)], "PXAT", LATER_MS)
     fill(redis, [("lasting", 2)])
@@ -28,6 +27,7 @@ def test_deadlines_survive_pack_and_unpack_to_the_millisecond(keyfold, redis, cl
     assert_holds_only(redis, {b"expiring": b"1", b"lasting": b"2"})
 
 
+@pytest.mark.storage
 def test_an_expired_entry_is_absent_to_every_command(keyfold, redis, client):
     keyfold.pack(redis)
     cases = [
@@ -42,6 +42,7 @@ def test_an_expired_entry_is_absent_to_every_command(keyfold, redis, client):
     assert client.pipeline([("TTL", "INCR"), ("TTL", "APPEND")]) == [-1, -1]
 
 
+@pytest.mark.storage
 def test_expired_entries_are_swept_though_nobody_reads_them(keyfold, backend):
     keyfold.pack(backend)
     proxy = keyfold.serve(backend)
@@ -57,9 +58,10 @@ def test_expired_entries_are_swept_though_nobody_reads_them(keyfold, backend):
 
 
 def test_entries_that_expired_with_no_proxy_running_are_swept(keyfold, redis):
-    fill(redis, products(200), "PX", 2500)
+    deadline = time.time() + 5
+    fill(redis, products(200), "PXAT", int(deadline * 1000))
     assert keyfold.pack(redis)["moved"] == entry_count(redis) > 0
-    time.sleep(2.5)
+    wait_until(lambda: time.time() > deadline)
     keyfold.serve(redis)
     wait_until(lambda: entry_count(redis) == 0 and not redis.keys(DUE_INDEXES), "the sweep")
 
@@ -73,6 +75,7 @@ def test_unpack_does_not_revive_expired_entries(keyfold, redis, proxy, client):
     assert_holds_only(redis, {b"kept": b"1"})
 
 
+@pytest.mark.storage
 def test_keys_with_a_ttl_stay_evictable_under_a_volatile_policy(keyfold, start_redis):
     redis = start_redis(maxmemory="1gb", maxmemory_policy="volatile-lru")
     fill(redis, [("old", 1)], "EX", 1000)
@@ -84,6 +87,7 @@ def test_keys_with_a_ttl_stay_evictable_under_a_volatile_policy(keyfold, start_r
     assert min(direct(redis, (("TTL", key) for key in native_keys(redis)))) > 900
 
 
+@pytest.mark.storage
 def test_idle_native_keys_are_packed_again(keyfold, backend):
     fill(backend, [("k:appended", "a"), ("k:shrunk", "x" * 100)])
     fill(backend, [("k:expiring", "a")], "PXAT", LATER_MS)

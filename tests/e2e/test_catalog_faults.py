@@ -196,7 +196,7 @@ def test_pack_rides_out_a_crash_failover(keyfold, start_cluster):
     """The replica takes over long before the Cluster declares its primary failed."""
     cluster = start_cluster(replicas=True, cluster_node_timeout=15000)
     data = fill(cluster, numbered(1500, b"p:").items())
-    tool = keyfold.start_pack(cluster, "p:*", rate=1000, timeout="2s")
+    tool = keyfold.start_pack(cluster, "p:*", rate=400, timeout="2s")
     wait_until(lambda: cluster.primaries[1].keys(BUCKETS), "packing to begin")
     with frozen(tool.process):
         assert native_keys(cluster.primaries[1])

@@ -14,8 +14,6 @@ from differential.trial import Trial, step
 from differential.values import EDGES, UUID, Draw, Family
 from harness.keyfold import ROOT
 
-pytestmark = pytest.mark.storage
-
 SEED = os.environ.get("KEYFOLD_TEST_SEED", "1")
 ROUNDS = max(400, int(os.environ.get("KEYFOLD_TEST_ROUNDS", 0)))
 
@@ -67,7 +65,7 @@ def run_and_judge(trial, reference, families):
     assert trial.tally["errors"] < 0.5 * trial.tally["replies"], trial.tally
 
 
-@pytest.mark.parametrize("protocol", [2, 3])
+@pytest.mark.parametrize("protocol", [2, pytest.param(3, marks=pytest.mark.storage)])
 def test_everything_packed(start_redis, start_trial, protocol):
     reference = start_redis(**FAST_TICK)
     trial = start_trial(reference, start_redis(**FAST_TICK), [["*"]], protocol)
@@ -89,6 +87,7 @@ def test_cluster_behind_the_proxy(start_cluster, start_trial, protocol):
     run_and_judge(trial, reference, SLOT_KEYS)
 
 
+@pytest.mark.storage
 def test_every_edge_and_first_byte_as_key_and_as_value(start_redis, start_trial):
     backend = start_redis()
     trial = start_trial(start_redis(), backend, [["*"]], 2)
@@ -101,6 +100,7 @@ def test_every_edge_and_first_byte_as_key_and_as_value(start_redis, start_trial)
         trial.exchange([step("KEYS", "*"), step("MGET", *words), step("DEL", *words)])
 
 
+@pytest.mark.storage
 def test_every_data_command_has_a_generator_or_a_documented_difference(redis):
     commands = data_commands(redis)
     assert {"get", "object|encoding", "xgroup|create", "dbsize"} <= {each.name for each in commands}

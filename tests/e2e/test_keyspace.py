@@ -8,13 +8,12 @@ from harness import OK, Simple, wait_until
 from harness.packed import assert_packed, numbered, scan, serve_packed, store
 from harness.wire import is_error
 
-pytestmark = pytest.mark.storage
-
 
 def fill(client, values):
     assert set(client.pipeline(("SET", *pair) for pair in values.items())) == {OK}
 
 
+@pytest.mark.storage
 def test_listing_and_counting_cover_packed_and_native_keys(keyfold, backend):
     client = serve_packed(keyfold, backend, "key:<int>").client()
     packed = numbered(500)
@@ -52,6 +51,7 @@ def test_scan_pages_are_bounded_and_cursors_work_on_any_proxy(keyfold, backend):
     assert seen == set(keys)
 
 
+@pytest.mark.storage
 def test_scan_rejects_what_redis_rejects(keyfold, redis):
     client = serve_packed(keyfold, redis).client()
     for arguments in [(), ("x",), (0, "COUNT"), (0, "COUNT", 0), (0, "COUNT", "x"), (0, "BAD", 1)]:
@@ -168,6 +168,7 @@ def test_rename_and_copy_cross_the_edge_of_a_rule(keyfold, backend):
     ]) == [0, 0, OK, 1, OK, 2**42, 2, [None, b"one", b"one", None]]
 
 
+@pytest.mark.storage
 def test_move_and_copy_into_a_packed_database_meet_its_keys(keyfold, redis):
     proxy = serve_packed(keyfold, redis)
     packed, other = proxy.client(), proxy.client(db=1)
@@ -179,6 +180,7 @@ def test_move_and_copy_into_a_packed_database_meet_its_keys(keyfold, redis):
     assert packed("DBSIZE") == 2
 
 
+@pytest.mark.storage
 def test_dumps_of_packed_keys_restore_on_plain_redis(keyfold, redis, start_redis):
     client, plain = serve_packed(keyfold, redis).client(), start_redis().client()
     values = dict(enumerate([b"", b"7", b"007", b"-70000", b"%d" % 2**62, b"\xff\0", b"x" * 50]))
@@ -189,6 +191,7 @@ def test_dumps_of_packed_keys_restore_on_plain_redis(keyfold, redis, start_redis
         assert is_error(client("RESTORE", key, 0, plain("DUMP", key)), "BUSYKEY")
 
 
+@pytest.mark.storage
 def test_introspection_answers_for_packed_keys_and_leaves_them_packed(keyfold, backend):
     client = serve_packed(keyfold, backend).client()
     store(client, backend, {"k": "text"})

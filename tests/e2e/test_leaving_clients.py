@@ -51,7 +51,7 @@ def test_writes_sent_just_before_a_close_all_run(keyfold, redis, packed):
             leaving.send_raw(b"".join(encode("INCR", "count") + encode("RPUSH", "list", number)
                                       for number in range(200)))
             leaving.close()
-    wait_until(lambda: redis.must("LLEN", "list") == 200, "every write", timeout=5)
+    wait_until(lambda: redis.must("LLEN", "list") == 200, "every write")
     with proxy.client() as client:
         assert client("GET", "count") == b"200"
         assert client("LRANGE", "list", 0, -1) == [b"%d" % number for number in range(200)]

@@ -6,8 +6,6 @@ import pty
 import signal
 import time
 
-import pytest
-
 from harness import key_slot, wait_until
 from harness.datasets import media, products
 from harness.storage import (
@@ -42,7 +40,7 @@ def test_all_nodes_are_packed_at_once(keyfold, cluster):
     sizes = {node: len(native_keys(node)) for node in cluster.primaries}
     pack = keyfold.start_pack(cluster, rate=1500)
     wait_until(lambda: all(0 < len(native_keys(node)) < size for node, size in sizes.items()),
-               "every node to be part of the way", timeout=10)
+               "every node to be part of the way")
     pack.kill()
 
 
@@ -84,7 +82,6 @@ def test_a_terminal_gets_a_progress_bar(keyfold, redis):
     assert b"/s" in shown and b"runtime error" not in shown
 
 
-@pytest.mark.storage
 def test_killed_midway_and_resumed_in_both_directions(keyfold, redis):
     data = fill(redis, [*products(1500), *((f"{{t}}{number}", number) for number in range(1500))])
 
@@ -141,7 +138,6 @@ def test_an_interrupted_migration_can_turn_round(keyfold, redis):
     assert_serves(keyfold.serve(redis), data)
 
 
-@pytest.mark.storage
 def test_counts_stay_exact_through_kill_resume_resharding_and_unpack(keyfold, cluster):
     counters = [b"n:{%d}%d" % (tag, number) for tag in range(24) for number in range(10)]
     fill(cluster, ((key, 0) for key in counters))

@@ -22,10 +22,10 @@ def test_under_a_volatile_policy_a_note_goes_when_its_key_expires(keyfold, start
     with serve_packed(keyfold, redis, "rate:*").client() as client:
         assert client.pipeline(("INCR", key) for key in keys) == [1] * len(keys)
         assert len(stored_fields(redis)) == len(keys)
-        deadline = int(time.time() * 1000) + 700
+        deadline = int(time.time() * 1000) + 2000
         assert client.pipeline(("PEXPIREAT", key, deadline) for key in keys) == [1] * len(keys)
         assert len(native_keys(redis)) == len(keys)
-        wait_until(lambda: not stored_fields(redis), "the notes to go", timeout=10)
+        wait_until(lambda: not stored_fields(redis), "the notes to go")
         assert client("DBSIZE") == 0
 
 

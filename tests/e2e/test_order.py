@@ -32,7 +32,6 @@ def assert_lives(client, keys, times=1):
         assert reply == expected, f"command {position}: {command}"
 
 
-@pytest.mark.storage
 def test_deep_pipelines(keyfold, backend):
     keyfold.pack(backend)
     with keyfold.serve(backend).client() as client:
@@ -84,7 +83,6 @@ def test_order_holds_while_the_rule_comes_and_goes(keyfold, redis, proxy):
             keyfold.unpack(redis)
 
 
-@pytest.mark.storage
 def test_multi_key_commands_are_atomic_on_a_standalone_server(keyfold, redis):
     keyfold.pack(redis, "a:*")
     keyfold.pack(redis, "b:*")

@@ -23,7 +23,7 @@ def test_a_change_to_its_acl_reaches_a_running_proxy(keyfold, redis):
         store(client, redis, {"key": "abc"})
         assert client("STRLEN", "key") == 3
         assert redis.call("ACL", "SETUSER", "default", "-strlen") == OK
-        wait_until(lambda: is_error(client("STRLEN", "key"), "NOPERM"), "the refusal", timeout=6)
+        wait_until(lambda: is_error(client("STRLEN", "key"), "NOPERM"), "the refusal")
 
 
 def test_a_renamed_command_is_unknown_by_its_old_name(keyfold, start_redis):

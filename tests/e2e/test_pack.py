@@ -12,8 +12,6 @@ from harness.storage import (
 )
 from harness.wire import is_error
 
-pytestmark = pytest.mark.storage
-
 UUID = "123e4567-e89b-42d3-a456-426614174000"
 
 LOOKALIKES = [
@@ -25,6 +23,7 @@ LOOKALIKES = [
 ]
 
 
+@pytest.mark.storage
 def test_pack_and_unpack(keyfold, backend):
     packed = fill(backend, products(3000))
     others = fill(backend, media(50))
@@ -55,6 +54,7 @@ def test_an_entry_lives_in_its_keys_slot(keyfold, redis):
     assert sorted(slots) == sorted(map(key_slot, data))
 
 
+@pytest.mark.storage
 @pytest.mark.parametrize("pattern, items, field_size, value_size", [
     ("product:*", products, 16, 5), ("media:<int>", media, 3, 3), ("sess:<uuid>", sessions, 16, 20),
 ], ids=["hex", "int", "uuid"])
@@ -105,6 +105,7 @@ def test_patterns(keyfold, redis, pattern, matching, others):
     assert_serves(keyfold.serve(redis), data)
 
 
+@pytest.mark.storage
 def test_fast_paths_leave_keys_packed(keyfold, redis, client):
     keyfold.pack(redis)
     later = 4_000_000_000
@@ -128,6 +129,7 @@ def test_fast_paths_leave_keys_packed(keyfold, redis, client):
     assert entry_count(redis) == 3
 
 
+@pytest.mark.storage
 def test_other_commands_answer_as_redis_would(keyfold, redis, client, start_redis):
     reference = start_redis()
     keyfold.pack(redis)
@@ -142,6 +144,7 @@ def test_other_commands_answer_as_redis_would(keyfold, redis, client, start_redi
         assert client.pipeline(commands) == reference.admin.pipeline(commands), name
 
 
+@pytest.mark.storage
 def test_reads_write_nothing(keyfold, redis, client):
     fill(redis, [("k", "12345")], "EX", 1000)
     keyfold.pack(redis)
@@ -172,6 +175,7 @@ def test_other_types_stay_native(keyfold, redis, client):
     assert native_keys(redis) == {b"set"}
 
 
+@pytest.mark.storage
 def test_oversized_entries_stay_native(keyfold, redis, proxy, client):
     sizes = range(50, 80)
     data = fill(redis, [*((f"{{t}}{size}", "x" * size) for size in sizes),
@@ -186,6 +190,7 @@ def test_oversized_entries_stay_native(keyfold, redis, proxy, client):
     assert len(native_keys(redis)) + entry_count(redis) == len(data)
 
 
+@pytest.mark.storage
 def test_a_value_that_grows_and_shrinks_is_in_one_place(keyfold, redis, client):
     keyfold.pack(redis)
     for value in (b"short", b"x" * 1000, b"short again"):
@@ -232,6 +237,7 @@ def test_a_rule_belongs_to_one_database(keyfold, redis, proxy):
     assert_holds_only(redis, {b"k": b"zero"})
 
 
+@pytest.mark.storage
 def test_flushall_through_a_proxy_keeps_the_rules(keyfold, redis, client):
     data = fill(redis, ((f"{{t}}{number}", number) for number in range(1000)))
     keyfold.pack(redis)

@@ -49,7 +49,7 @@ def test_a_password_set_while_the_proxy_runs(keyfold, redis, own_user):
     proxy = keyfold.serve(f"redis://keyfold:own@{redis.address}" if own_user else redis)
     assert as_newcomer(proxy, "SET", "k", "v") == OK
     redis.must("CONFIG", "SET", "requirepass", PASSWORD)
-    wait_until(lambda: is_error(as_newcomer(proxy, "GET", "k"), "NOAUTH"), timeout=3)
+    wait_until(lambda: is_error(as_newcomer(proxy, "GET", "k"), "NOAUTH"))
     if own_user:
         with proxy.client(password=PASSWORD) as client:
             assert client("GET", "k") == b"v"
@@ -60,7 +60,7 @@ def test_a_replaced_password_stops_working(keyfold, start_redis):
     proxy = keyfold.serve(redis)
     assert as_newcomer(proxy, "AUTH", PASSWORD) == OK
     redis.must("CONFIG", "SET", "requirepass", "another")
-    wait_until(lambda: is_error(as_newcomer(proxy, "AUTH", PASSWORD), "WRONGPASS"), timeout=3)
+    wait_until(lambda: is_error(as_newcomer(proxy, "AUTH", PASSWORD), "WRONGPASS"))
 
 
 def test_a_url_may_hold_a_user_and_an_escaped_password(keyfold, start_redis):

@@ -99,11 +99,10 @@ def test_commands_on_a_half_moved_slot_succeed_once_it_has_moved(keyfold, cluste
     assert_holds_only(cluster, dict.fromkeys(slots.data, b"end"))
 
 
-@pytest.mark.storage
 @pytest.mark.parametrize("write, outcome", [
     (("SET", "new"), lambda old: b"new"),
     (("SET", LONG + b"y", "EX", 500), lambda old: LONG + b"y"),
-    (("APPEND", "+"), lambda old: (old or b"") + b"+"),
+    pytest.param(("APPEND", "+"), lambda old: (old or b"") + b"+", marks=pytest.mark.storage),
     (("DEL",), lambda old: None),
 ], ids=["set", "set-oversized", "append", "del"])
 def test_a_slot_left_half_moved_is_right_or_refused(keyfold, start_cluster, write, outcome):

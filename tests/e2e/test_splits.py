@@ -8,8 +8,6 @@ from harness.storage import (
     assert_holds_only, assert_serves, bucket_encodings, bucket_fields, fill, native_keys,
 )
 
-pytestmark = pytest.mark.storage
-
 
 def tagged(numbers):
     return {b"{t}%d" % number: b"%d" % number for number in numbers}
@@ -31,6 +29,7 @@ def test_300_000_keys_under_one_tag(keyfold, start_redis):
     assert_serves(keyfold.serve(redis), tagged(range(0, 300_000, 29)))
 
 
+@pytest.mark.storage
 @pytest.mark.parametrize("limit", [16, 512])
 def test_writes_split_buckets_behind_another_proxys_back(keyfold, start_redis, limit):
     redis = start_redis(hash_max_listpack_entries=limit)
@@ -51,6 +50,7 @@ def test_writes_split_buckets_behind_another_proxys_back(keyfold, start_redis, l
     assert_holds_only(redis, data)
 
 
+@pytest.mark.storage
 def test_one_mset_larger_than_many_buckets(keyfold, redis, client):
     keyfold.pack(redis)
     data = tagged(range(5000))
@@ -61,6 +61,7 @@ def test_one_mset_larger_than_many_buckets(keyfold, redis, client):
     assert (native_keys(redis), bucket_fields(redis)) == (set(), {})
 
 
+@pytest.mark.storage
 @pytest.mark.parametrize("forbidden", [
     {"rename_command": 'CONFIG ""'}, {"user": "default on nopass ~* &* +@all -config"},
 ], ids=["renamed", "acl"])

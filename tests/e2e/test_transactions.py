@@ -8,8 +8,6 @@ from harness import OK, QUEUED, Error, key_slot, wait_until
 from harness.packed import assert_packed, in_parallel, numbered, serve_packed, store, total
 from harness.wire import NULL, NULL_ARRAY, is_error
 
-pytestmark = pytest.mark.storage
-
 MULTI, EXEC = ("MULTI",), ("EXEC",)
 
 
@@ -19,6 +17,7 @@ def transact(client, *commands):
     return result
 
 
+@pytest.mark.storage
 def test_commands_see_packed_values_and_each_other(keyfold, backend):
     client = serve_packed(keyfold, backend).client()
     store(client, backend, {"{t}a": 41, "{t}b": "text"}, "PXAT", 2**42)
@@ -29,6 +28,7 @@ def test_commands_see_packed_values_and_each_other(keyfold, backend):
     assert client("MGET", "{t}a", "{t}b", "{t}c") == [b"42", None, b"text!"]
 
 
+@pytest.mark.storage
 def test_aborts_and_errors_are_those_of_redis(keyfold, redis, start_redis):
     client, plain = serve_packed(keyfold, redis).client(), start_redis().client()
     for dialogue in [
@@ -54,6 +54,7 @@ def test_aborts_and_errors_are_those_of_redis(keyfold, redis, start_redis):
         assert [client(*command) for command in commands] == plain.pipeline(commands), dialogue
 
 
+@pytest.mark.storage
 def test_watch_fires_on_every_kind_of_write_through_another_proxy(keyfold, backend):
     watcher = serve_packed(keyfold, backend).client()
     writer = keyfold.serve(backend).client()
@@ -80,6 +81,7 @@ def test_watch_on_an_absent_key(keyfold, redis, protocol, aborted):
     assert transact(watcher, ("SET", "k", "won")) == [OK]
 
 
+@pytest.mark.storage
 def test_watch_fires_on_expiry_and_on_flush(keyfold, redis):
     proxy = serve_packed(keyfold, redis)
     watcher, other = proxy.client(), proxy.client()
@@ -201,6 +203,7 @@ def test_a_transaction_across_slots_gets_crossslot(keyfold, cluster):
     assert client("MGET", "a", "b") == [b"1", b"1"]
 
 
+@pytest.mark.storage
 def test_a_transaction_follows_its_slot(keyfold, cluster):
     client = serve_packed(keyfold, cluster).client()
     store(client, cluster, {"{t}a": 1, "{t}b": 10})

@@ -1,6 +1,7 @@
 """Ports, waiting and child processes."""
 
 import contextlib
+import os
 import random
 import signal
 import socket
@@ -54,6 +55,8 @@ def frozen(process: subprocess.Popen) -> Iterator[None]:
     """Stops a child for the duration of the block. Its sockets stay open and silent."""
     process.send_signal(signal.SIGSTOP)
     try:
+        # Its threads run on until the signal has been delivered.
+        os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
         yield
     finally:
         process.send_signal(signal.SIGCONT)
