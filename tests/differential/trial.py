@@ -14,7 +14,9 @@ from .values import Draw, Family
 from .written import specimen
 
 _COMMANDS_PER_ROUND = 5
-_ROUNDS_PER_SURVEY = 50
+
+# A survey is dear: each of its commands visits every slot for every rule.
+_ROUNDS_PER_SURVEY = 100
 
 # Commands of these groups have packed paths of their own, and are dealt more often.
 _HOT_GROUPS = ("string", "generic")

@@ -5,7 +5,7 @@ import pytest
 from harness import OK, wait_until
 from harness.datasets import load
 from harness.storage import (
-    assert_holds_only, assert_serves, bucket_encodings, bucket_fields, fill, native_keys,
+    BUCKETS, assert_holds_only, assert_serves, bucket_encodings, bucket_fields, fill, native_keys,
 )
 
 
@@ -20,13 +20,14 @@ def assert_compact(redis, entries, limit):
     assert bucket_encodings(redis) == {b"listpack"}
 
 
-def test_300_000_keys_under_one_tag(keyfold, start_redis):
-    redis = start_redis(hash_max_listpack_entries=128)
-    load(redis.port, tagged(range(300_000)).items())
-    assert keyfold.pack(redis, "{t}*")["moved"] == 300_000
+def test_thousands_of_buckets_under_one_tag(keyfold, start_redis):
+    redis = start_redis(hash_max_listpack_entries=16)
+    load(redis.port, tagged(range(50_000)).items())
+    assert keyfold.pack(redis, "{t}*")["moved"] == 50_000
     assert native_keys(redis) == set()
-    assert_compact(redis, 300_000, limit=128)
-    assert_serves(keyfold.serve(redis), tagged(range(0, 300_000, 29)))
+    assert_compact(redis, 50_000, limit=16)
+    assert len(redis.keys(BUCKETS)) > 4096
+    assert_serves(keyfold.serve(redis), tagged(range(0, 50_000, 5)))
 
 
 @pytest.mark.storage
