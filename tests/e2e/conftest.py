@@ -5,6 +5,7 @@ import contextlib
 import pytest
 
 from harness import Authority, Cluster, Keyfold, Redis, Sentinels
+from harness.sql_fixtures import create_database, database, databases  # noqa: F401
 
 
 @pytest.fixture

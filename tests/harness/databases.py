@@ -1,0 +1,349 @@
+"""Private SQL databases: SQLite, and PostgreSQL and MariaDB servers on free loopback ports.
+
+    with Databases() as databases, databases.create("postgresql") as database:
+        database.execute('INSERT INTO "order" VALUES (%s)', 7)
+
+Statements are written alike for all three: `%s` is a parameter and `"name"` an identifier.
+"""
+
+import contextlib
+import itertools
+import os
+import pwd
+import shutil
+import signal
+import sqlite3
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any, Iterator, Optional
+
+import psycopg2
+import pymysql
+
+from .system import HOST, free_port, wait_until
+
+KINDS = ("sqlite", "postgresql", "mariadb")
+USER = "keyfold"
+PASSWORD = "sql-s3cret"
+
+
+def _execute(connection: Any, statement: str, parameters: tuple = ()) -> list[tuple]:
+    with contextlib.closing(connection.cursor()) as cursor:
+        cursor.execute(statement, *([parameters] if parameters else []))
+        return [tuple(bytes(cell) if isinstance(cell, memoryview) else cell for cell in row)
+                for row in (cursor.fetchall() if cursor.description else ())]
+
+
+class Server(contextlib.AbstractContextManager):
+    """A server in a temporary folder. Unless `durable`, its commits do not wait for the disk."""
+
+    SCHEME: str
+    STOP_SIGNAL: signal.Signals
+
+    def __init__(self, durable: bool = False) -> None:
+        self.durable = durable
+        self.directory = Path(tempfile.mkdtemp(prefix="keyfold-sql-"))
+        self.data = self.directory / "data"
+        self.port = free_port()
+        self.process: Optional[subprocess.Popen] = None
+        self._account: dict[str, Any] = {}
+        if os.geteuid() == 0:  # Neither server runs as root.
+            nobody = pwd.getpwnam("nobody")
+            os.chown(self.directory, nobody.pw_uid, nobody.pw_gid)
+            self._account = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+        try:
+            if self._spawn(self._installer()).wait():
+                raise RuntimeError(f"the database was not installed:\n{self.log}")
+            self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+        shutil.rmtree(self.directory, ignore_errors=True)
+
+    @property
+    def log(self) -> str:
+        return (self.directory / "log").read_text(errors="replace")
+
+    def start(self) -> None:
+        """Does nothing if it is running."""
+        if not self.process:
+            self.process = self._spawn(self._command())
+            wait_until(self._ready, f"{self.SCHEME} on port {self.port}", timeout=60)
+
+    def stop(self) -> None:
+        """Cuts every connection. What was committed is kept."""
+        if self.process:
+            self.process.send_signal(signal.SIGCONT)
+            self.process.send_signal(self.STOP_SIGNAL)
+            self.process.wait()
+            self.process = None
+
+    def connect(self, database: Optional[str] = None) -> Any:
+        """A DB-API connection that commits each statement."""
+        raise NotImplementedError
+
+    def execute(self, statement: str) -> list[tuple]:
+        with contextlib.closing(self.connect()) as connection:
+            return _execute(connection, statement)
+
+    def _installer(self) -> list:
+        raise NotImplementedError
+
+    def _command(self) -> list:
+        raise NotImplementedError
+
+    def _write(self, name: str, text: str) -> Path:
+        path = self.directory / name
+        path.write_text(text)
+        path.chmod(0o644)
+        return path
+
+    def _spawn(self, command: list) -> subprocess.Popen:
+        with open(self.directory / "log", "ab") as log:
+            return subprocess.Popen(command, cwd=self.directory, stdin=subprocess.DEVNULL,
+                                    stdout=log, stderr=log, **self._account)
+
+    def _ready(self) -> bool:
+        if self.process.poll() is not None:
+            raise RuntimeError(f"the database did not start:\n{self.log}")
+        try:
+            self.connect().close()
+        except (psycopg2.OperationalError, pymysql.OperationalError):
+            return False
+        return True
+
+
+class PostgresServer(Server):
+    SCHEME = "postgresql"
+    STOP_SIGNAL = signal.SIGINT
+
+    def connect(self, database: Optional[str] = None) -> Any:
+        connection = psycopg2.connect(host=HOST, port=self.port, user=USER, password=PASSWORD,
+                                      dbname=database or "postgres", client_encoding="UTF8",
+                                      sslmode="disable", gssencmode="disable")
+        connection.autocommit = True
+        return connection
+
+    @staticmethod
+    def _program(name: str) -> Path:
+        """Debian keeps these off the PATH, in a folder for each version."""
+        found = list(Path("/usr/lib/postgresql").glob(f"*/bin/{name}"))
+        if not found:
+            raise RuntimeError("PostgreSQL is not installed: run scripts/setup test")
+        return max(found, key=lambda path: float(path.parts[-3]))
+
+    def _installer(self) -> list:
+        return [self._program("initdb"), "--pgdata", self.data, "--username", USER, "--pwfile",
+                self._write("password", PASSWORD), "--auth=scram-sha-256", "--encoding=UTF8",
+                "--locale=C", "--no-sync"]
+
+    def _command(self) -> list:
+        settings = [f"listen_addresses={HOST}", f"port={self.port}", "unix_socket_directories="]
+        if not self.durable:
+            settings += ["fsync=off", "full_page_writes=off", "shared_buffers=32MB", "jit=off",
+                         "autovacuum=off", "shared_preload_libraries=pg_stat_statements"]
+        return [self._program("postgres"), "-D", self.data, *(f"--{each}" for each in settings)]
+
+
+class MariaServer(Server):
+    SCHEME = "mysql"
+    STOP_SIGNAL = signal.SIGTERM
+
+    def connect(self, database: Optional[str] = None) -> Any:
+        return pymysql.connect(host=HOST, port=self.port, user=USER, password=PASSWORD,
+                               database=database, charset="utf8mb4", autocommit=True,
+                               sql_mode="ANSI_QUOTES,STRICT_ALL_TABLES")
+
+    def _options(self, durable: bool) -> list[str]:
+        options = ["--no-defaults", f"--datadir={self.data}", f"--tmpdir={self.directory}",
+                   "--skip-name-resolve", "--character-set-server=utf8mb4"]
+        if not self.durable:
+            options += ["--innodb-log-file-size=16M", "--innodb-buffer-pool-size=32M"]
+        if not durable:
+            options += ["--innodb-flush-log-at-trx-commit=2", "--innodb-doublewrite=0",
+                        "--innodb-flush-method=nosync", "--debug-no-sync"]
+        return options
+
+    def _installer(self) -> list:
+        return ["mariadb-install-db", *self._options(durable=False), "--skip-test-db"]
+
+    def _command(self) -> list:
+        account = f"'{USER}'@'{HOST}'"
+        grants = self._write("grants.sql",
+                             f"CREATE USER IF NOT EXISTS {account} IDENTIFIED BY '{PASSWORD}';\n"
+                             f"GRANT ALL ON *.* TO {account} WITH GRANT OPTION;\n")
+        return ["/usr/sbin/mariadbd", *self._options(self.durable), f"--bind-address={HOST}",
+                f"--port={self.port}", f"--socket={self.directory}/socket",
+                f"--init-file={grants}", "--log-output=TABLE"]
+
+
+class Database(contextlib.AbstractContextManager):
+    """An empty database, dropped on exit. Other threads need their own `connect()`."""
+
+    kind: str
+    url: str
+    BYTES: str  # the column type for any bytes
+    _connection: Any = None
+
+    def connect(self) -> Any:
+        """A DB-API connection that commits each statement."""
+        raise NotImplementedError
+
+    def query(self, statement: str, *parameters: Any) -> list[tuple]:
+        self._connection = self._connection or self.connect()
+        return _execute(self._connection, statement, parameters)
+
+    def execute(self, statement: str, *parameters: Any) -> None:
+        self.query(statement, *parameters)
+
+    @contextlib.contextmanager
+    def locked(self, table: str, reads: bool = False) -> Iterator[None]:
+        """Holds up others' writes to the table, and with `reads` their reads too."""
+        with contextlib.closing(self.connect()) as connection:
+            for statement in self._lock(table, reads):
+                _execute(connection, statement)
+            yield
+
+    def _lock(self, table: str, reads: bool) -> list[str]:
+        raise NotImplementedError
+
+    def _disconnect(self) -> None:
+        if self._connection:
+            self._connection.close()
+            self._connection = None
+
+
+class SQLite(Database):
+    """A file has no server: `stop` locks it. No lock holds up readers of a file in WAL mode."""
+
+    kind = "sqlite"
+    BYTES = "BLOB"
+
+    def __init__(self) -> None:
+        self.path = Path(tempfile.mkdtemp(prefix="keyfold-sql-")) / "test.db"
+        self.path.touch()
+        self.url = f"sqlite:{self.path}"
+        self._outage = contextlib.ExitStack()
+
+    def __exit__(self, *_: object) -> None:
+        self.start()
+        self._disconnect()
+        shutil.rmtree(self.path.parent, ignore_errors=True)
+
+    def connect(self) -> Any:
+        return sqlite3.connect(self.path, timeout=30, isolation_level=None,
+                               check_same_thread=False)
+
+    def query(self, statement: str, *parameters: Any) -> list[tuple]:
+        if parameters:
+            statement %= ("?",) * len(parameters)
+        return super().query(statement, *parameters)
+
+    def stop(self) -> None:
+        self._outage.enter_context(self.locked("", reads=True))
+
+    def start(self) -> None:
+        self._outage.close()
+
+    def _lock(self, table: str, reads: bool) -> list[str]:
+        return ["BEGIN EXCLUSIVE" if reads else "BEGIN IMMEDIATE"]
+
+
+class ServedDatabase(Database):
+    """`stop` and `start` act on the whole server, which is running again after the exit."""
+
+    def __init__(self, server: Server, name: str) -> None:
+        self.server = server
+        self.name = name
+        self.url = f"{server.SCHEME}://{USER}:{PASSWORD}@{HOST}:{server.port}/{name}"
+        server.execute(f"CREATE DATABASE {name}")
+
+    def __exit__(self, *_: object) -> None:
+        self._disconnect()
+        self.start()
+        self._drop()
+
+    def connect(self) -> Any:
+        return self.server.connect(self.name)
+
+    def stop(self) -> None:
+        self._disconnect()
+        self.server.stop()
+
+    def start(self) -> None:
+        self.server.start()
+
+    def count_queries(self, like: str) -> int:
+        """A running count of the statements that match a LIKE pattern, in either case.
+
+        Take the difference of two calls. Not for a durable server.
+        """
+        raise NotImplementedError
+
+    def _drop(self) -> None:
+        raise NotImplementedError
+
+
+class Postgres(ServedDatabase):
+    kind = "postgresql"
+    BYTES = "BYTEA"
+
+    def count_queries(self, like: str) -> int:
+        self.execute("CREATE EXTENSION IF NOT EXISTS pg_stat_statements")
+        return int(self.query(
+            "SELECT coalesce(sum(calls), 0) FROM pg_stat_statements JOIN pg_database d"
+            " ON d.oid = dbid WHERE datname = %s AND query ILIKE %s AND query NOT LIKE %s",
+            self.name, like, "%pg_stat_statements%")[0][0])
+
+    def _lock(self, table: str, reads: bool) -> list[str]:
+        return ["BEGIN", f'LOCK TABLE "{table}" IN {"ACCESS " if reads else ""}EXCLUSIVE MODE']
+
+    def _drop(self) -> None:
+        self.server.execute(f"DROP DATABASE {self.name} WITH (FORCE)")
+
+
+class Maria(ServedDatabase):
+    kind = "mariadb"
+    BYTES = "LONGBLOB"
+
+    def count_queries(self, like: str) -> int:
+        self.execute("SET GLOBAL general_log = ON")
+        return self.query(
+            "SELECT count(*) FROM mysql.general_log WHERE command_type IN ('Query', 'Execute')"
+            " AND argument LIKE %s AND argument NOT LIKE %s", like, "%general_log%")[0][0]
+
+    def _lock(self, table: str, reads: bool) -> list[str]:
+        return [f'LOCK TABLES "{table}" {"WRITE" if reads else "READ"}']
+
+    def _drop(self) -> None:
+        with contextlib.closing(self.server.connect()) as connection:
+            _execute(connection, "SET GLOBAL general_log = OFF")
+            for session, in _execute(connection, "SELECT id FROM information_schema.processlist"
+                                                 " WHERE db = %s", (self.name,)):
+                with contextlib.suppress(pymysql.MySQLError):  # It may have ended meanwhile.
+                    _execute(connection, f"KILL {session}")
+            _execute(connection, f"DROP DATABASE {self.name}")
+
+
+class Databases(contextlib.ExitStack):
+    """Makes databases of any of the KINDS. Each kind's one server starts when first needed."""
+
+    _SERVED = {"postgresql": (PostgresServer, Postgres), "mariadb": (MariaServer, Maria)}
+
+    def __init__(self, durable: bool = False) -> None:
+        super().__init__()
+        self._durable = durable
+        self._servers: dict[str, Server] = {}
+        self._numbers = itertools.count(1)
+
+    def create(self, kind: str) -> Any:
+        if kind == "sqlite":
+            return SQLite()
+        server, database = self._SERVED[kind]
+        if kind not in self._servers:
+            self._servers[kind] = self.enter_context(server(self._durable))
+        return database(self._servers[kind], f"test{next(self._numbers)}")
