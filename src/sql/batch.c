@@ -1,0 +1,272 @@
+/* Reading and writing many rows. They go in as few statements as the database allows. A statement
+ * that is rejected is undone and tried again in halves, down to the rows at fault: at worst two
+ * statements a row, and each row sent log n times. There is one savepoint, which moves forward, so
+ * subtransactions never nest. */
+#include "sql/driver.h"
+
+#include <assert.h>
+#include <ctype.h>
+
+struct job {
+    struct sql *sql;
+    enum sql_statement statement;
+    size_t width;            /* the cells of a row that the statement takes */
+    struct sql_rows *wanted; /* receives what SQL_SELECT finds */
+    sql_rejection *reject;   /* may be NULL */
+    void *context;
+    struct error *err;
+};
+
+/* What a statement gave, sorted by id. */
+struct answer {
+    struct sql_rows rows;
+    struct entry {
+        struct slice id;
+        size_t row;
+    } * entries;
+};
+
+static int by_id(const void *a, const void *b)
+{
+    return slice_compare(((const struct entry *)a)->id, ((const struct entry *)b)->id);
+}
+
+static enum sql_result ask(struct job *job, enum sql_statement statement, struct sql_batch batch,
+                           struct answer *answer)
+{
+    struct sql *sql = job->sql;
+    *answer = (struct answer){.rows.width = statement == SQL_SELECT ? sql->width : 1};
+    enum sql_result result = sql->driver->execute(sql, statement, batch, &answer->rows, job->err);
+    size_t count = sql_rows_count(&answer->rows);
+    answer->entries = mem_new(count * sizeof(struct entry));
+    for (size_t i = 0; i < count; i++)
+        answer->entries[i] = (struct entry){sql_rows_at(&answer->rows, i, 0), i};
+    qsort(answer->entries, count, sizeof(struct entry), by_id);
+    return result;
+}
+
+/* The database compares ids as it likes. Here they must be the same bytes. */
+static const struct entry *answer_find(const struct answer *answer, struct slice id)
+{
+    return bsearch(&(struct entry){.id = id}, answer->entries, sql_rows_count(&answer->rows),
+                   sizeof(struct entry), by_id);
+}
+
+static void answer_deinit(struct answer *answer)
+{
+    sql_rows_deinit(&answer->rows);
+    free(answer->entries);
+}
+
+static enum sql_result try_select(struct job *job, struct sql_batch batch)
+{
+    struct answer answer;
+    enum sql_result result = ask(job, SQL_SELECT, batch, &answer);
+    for (size_t i = 0; result == SQL_DONE && i < batch.count; i++) {
+        const struct entry *entry = answer_find(&answer, sql_batch_at(batch, i, 0));
+        for (size_t cell = 0; entry && cell < answer.rows.width; cell++)
+            sql_rows_add(job->wanted, sql_rows_at(&answer.rows, entry->row, cell));
+    }
+    answer_deinit(&answer);
+    if (result == SQL_REJECTED && batch.count == 1) {
+        /* If the id is not to blame, the row is there and cannot be read. */
+        if (ask(job, SQL_FIND, batch, &answer) != SQL_REJECTED)
+            result = SQL_FAILED;
+        answer_deinit(&answer);
+    }
+    return result;
+}
+
+static enum sql_result try_upsert(struct job *job, struct sql_batch batch)
+{
+    struct answer answer;
+    enum sql_result result = ask(job, SQL_UPSERT, batch, &answer);
+    for (size_t i = 0; result == SQL_DONE && i < batch.count; i++) {
+        struct slice id = sql_batch_at(batch, i, 0);
+        if (answer_find(&answer, id))
+            continue;
+        result = SQL_REJECTED;
+        if (sql_rows_count(&answer.rows))
+            error_set(job->err, "column %s takes the id '%s' for '%s'", job->sql->columns[0].name,
+                      quote(id).text, quote(answer.entries[0].id).text);
+        else
+            error_set(job->err, "no row has the id '%s' after it is written", quote(id).text);
+    }
+    answer_deinit(&answer);
+    return result;
+}
+
+static enum sql_result try_delete(struct job *job, struct sql_batch batch, bool *blameless)
+{
+    struct answer answer;
+    enum sql_result result = ask(job, SQL_FIND, batch, &answer);
+    *blameless = result == SQL_REJECTED;
+    size_t *picks = mem_new(batch.count * sizeof(*picks));
+    struct sql_batch present = {batch.rows, picks, 0};
+    for (size_t i = 0; result == SQL_DONE && i < batch.count; i++)
+        if (answer_find(&answer, sql_batch_at(batch, i, 0)))
+            picks[present.count++] = batch.picks[i];
+    if (present.count)
+        result = job->sql->driver->execute(job->sql, SQL_DELETE, present, &answer.rows, job->err);
+    free(picks);
+    answer_deinit(&answer);
+    return result;
+}
+
+static bool run(struct job *job, const char *text)
+{
+    return job->sql->driver->run(job->sql, text, job->err) == SQL_DONE;
+}
+
+/* Does all of the batch or none. `blameless` tells that it was rejected for an id with no row. */
+static enum sql_result attempt(struct job *job, struct sql_batch batch, bool *blameless)
+{
+    if (job->statement == SQL_SELECT)
+        return try_select(job, batch);
+    if (job->sql->past_savepoint &&
+        !(run(job, "RELEASE " SQL_SAVEPOINT) && run(job, SQL_SAVEPOINT)))
+        return SQL_FAILED;
+    enum sql_result result =
+        job->statement == SQL_UPSERT ? try_upsert(job, batch) : try_delete(job, batch, blameless);
+    job->sql->past_savepoint = result == SQL_DONE;
+    if (result == SQL_REJECTED && !run(job, "ROLLBACK TO " SQL_SAVEPOINT))
+        return SQL_FAILED;
+    return result;
+}
+
+static void report(struct job *job, size_t row)
+{
+    sql_tidy(job->err);
+    job->reject(job->context, row, job->err->text);
+}
+
+static bool settle(struct job *job, struct sql_batch batch)
+{
+    if (!batch.count)
+        return true;
+    bool blameless = job->statement == SQL_SELECT;
+    enum sql_result result = attempt(job, batch, &blameless);
+    if (result != SQL_REJECTED)
+        return result == SQL_DONE;
+    if (batch.count == 1) {
+        if (!blameless)
+            report(job, batch.picks[0]);
+        return true;
+    }
+    size_t half = batch.count / 2;
+    return settle(job, (struct sql_batch){batch.rows, batch.picks, half}) &&
+           settle(job, (struct sql_batch){batch.rows, batch.picks + half, batch.count - half});
+}
+
+static bool is_integer(struct slice text)
+{
+    text = slice_from(text, text.len && (text.ptr[0] == '-' || text.ptr[0] == '+'));
+    for (size_t i = 0; i < text.len; i++)
+        if (!isdigit((unsigned char)text.ptr[i]))
+            return false;
+    return text.len > 0;
+}
+
+/* Finds what a database would round, cut or garble without a word. */
+static bool cell_fits(const struct sql *sql, const struct sql_column *column, struct slice cell,
+                      struct error *err)
+{
+    if (!cell.ptr || column->class == SQL_BYTES || sql->driver->text_takes_any_bytes)
+        return true;
+    size_t chars;
+    if (!sql_is_text(cell, &chars))
+        return FAIL(err, "column %s takes only UTF-8 text without NUL bytes", column->name);
+    if (column->max_chars && chars > column->max_chars)
+        return FAIL(err, "the value is too long for column %s, which takes %zu characters",
+                    column->name, column->max_chars);
+    if (column->whole && !is_integer(cell))
+        return FAIL(err, "column %s takes an integer, not '%s'", column->name, quote(cell).text);
+    return true;
+}
+
+static bool row_fits(struct job *job, const struct sql_rows *rows, size_t row, size_t *bytes)
+{
+    const struct sql *sql = job->sql;
+    *bytes = 0;
+    for (size_t i = 0; i < job->width; i++) {
+        struct slice cell = sql_rows_at(rows, row, i);
+        if (!cell_fits(sql, &sql->columns[i], cell, job->err))
+            return false;
+        *bytes += cell.len + SQL_CELL_BYTES;
+    }
+    if (*bytes > sql->max_bytes)
+        return FAIL(job->err, "the row has %zu bytes, and the database takes %zu%s", *bytes,
+                    sql->max_bytes, sql->driver == &sql_mysql ? " (max_allowed_packet)" : "");
+    return true;
+}
+
+static bool succeeded(bool ok, struct error *err)
+{
+    if (!ok)
+        sql_tidy(err);
+    return ok;
+}
+
+static bool work(struct job *job, const struct sql_rows *rows)
+{
+    assert(job->sql->in_transaction == (job->statement != SQL_SELECT));
+    size_t count = sql_rows_count(rows), batch_bytes = 0;
+    size_t *picks = mem_new(count * sizeof(*picks));
+    struct sql_batch batch = {rows, picks, 0};
+    bool ok = true;
+    for (size_t row = 0; ok && row < count; row++) {
+        size_t bytes;
+        if (!row_fits(job, rows, row, &bytes)) {
+            if (job->statement == SQL_UPSERT)
+                report(job, row);
+            continue;
+        }
+        if (batch.count == job->sql->max_rows || batch_bytes + bytes > job->sql->max_bytes) {
+            ok = settle(job, batch);
+            batch.count = batch_bytes = 0;
+        }
+        picks[batch.count++] = row;
+        batch_bytes += bytes;
+    }
+    ok = ok && settle(job, batch);
+    free(picks);
+    return succeeded(ok, job->err);
+}
+
+bool sql_select(struct sql *sql, const struct bag *ids, struct sql_rows *rows, struct error *err)
+{
+    struct sql_rows asked = {.width = 1};
+    for (size_t i = 0; i < bag_count(ids); i++)
+        sql_rows_add(&asked, bag_at(ids, i));
+    rows->width = sql->width;
+    bool ok = work(&(struct job){sql, SQL_SELECT, 1, rows, NULL, NULL, err}, &asked);
+    sql_rows_deinit(&asked);
+    return ok;
+}
+
+bool sql_begin(struct sql *sql, uint32_t *locks, struct error *err)
+{
+    assert(!sql->in_transaction);
+    sql->in_transaction = true;
+    sql->past_savepoint = false;
+    return succeeded(sql->driver->begin(sql, locks, err) == SQL_DONE, err);
+}
+
+bool sql_upsert(struct sql *sql, const struct sql_rows *rows, sql_rejection *reject, void *context,
+                struct error *err)
+{
+    return work(&(struct job){sql, SQL_UPSERT, sql->width, NULL, reject, context, err}, rows);
+}
+
+bool sql_delete(struct sql *sql, const struct sql_rows *ids, sql_rejection *reject, void *context,
+                struct error *err)
+{
+    return work(&(struct job){sql, SQL_DELETE, 1, NULL, reject, context, err}, ids);
+}
+
+bool sql_commit(struct sql *sql, struct error *err)
+{
+    assert(sql->in_transaction);
+    sql->in_transaction = false;
+    return succeeded(sql->driver->commit(sql, err) == SQL_DONE, err);
+}

@@ -1,0 +1,112 @@
+/* What a database must do for sql.h. A driver runs statements and tells what kind of error it met.
+ * Judging the table (sql.c), and matching ids and finding the rows at fault (batch.c), are shared.
+ */
+#pragma once
+
+#include "sql/sql.h"
+
+enum sql_result {
+    SQL_DONE,
+    SQL_REJECTED, /* because of a row or an id */
+    SQL_FAILED,   /* as SQL_UNREACHABLE */
+    SQL_REFUSED,  /* as SQL_UNSUITABLE */
+};
+
+enum sql_statement {
+    SQL_SELECT, /* gives the rows that the database takes the ids to mean */
+    SQL_FIND,   /* gives only their ids */
+    SQL_UPSERT, /* gives the ids of the rows it wrote, and never changes an id */
+    SQL_DELETE,
+    SQL_STATEMENTS,
+};
+
+/* The cells of a row that describes a column. A flag is 1 if it is set. */
+enum {
+    SQL_ABOUT_NAME,
+    SQL_ABOUT_CLASS,     /* text, bytes, number, boolean, json or loose */
+    SQL_ABOUT_TYPE,      /* for the driver's own use */
+    SQL_ABOUT_MAX_CHARS, /* if the database would cut trailing spaces to fit */
+    SQL_ABOUT_WHOLE,     /* flag: holds only integers */
+    SQL_ABOUT_REQUIRED,  /* flag: an INSERT must give it a value */
+    SQL_ABOUT_KEY,       /* flag: unique by itself */
+    SQL_ABOUT_WIDTH,
+};
+
+struct sql_column {
+    char *name; /* quoted */
+    char *type;
+    enum sql_class class;
+    size_t max_chars; /* or 0 */
+    bool whole;
+};
+
+/* The start of each driver's session. */
+struct sql {
+    const struct sql_driver *driver;
+    const struct sql_table *table;
+    int64_t timeout_ms;
+    struct slice schema, bare_name; /* the schema is SQL_NULL if none was named */
+    char *name;                     /* both, quoted */
+    struct sql_column *columns;     /* the id first */
+    size_t width;
+    size_t max_rows, max_bytes; /* of one statement, with SQL_CELL_BYTES more for each cell */
+    bool in_transaction;
+    bool past_savepoint; /* there is work that a rollback to it would lose */
+};
+
+enum { SQL_CELL_BYTES = 16 };
+
+#define SQL_SAVEPOINT "SAVEPOINT keyfold"
+#define SQL_LOOSE_COMMENT "keyfold: any JSON value"
+
+/* Some of a caller's rows. */
+struct sql_batch {
+    const struct sql_rows *rows;
+    const size_t *picks;
+    size_t count;
+};
+
+static inline struct slice sql_batch_at(struct sql_batch batch, size_t row, size_t cell)
+{
+    return sql_rows_at(batch.rows, batch.picks[row], cell);
+}
+
+struct sql_driver {
+    size_t session_size;
+    char quote;
+    bool names_ignore_case;
+    bool text_takes_any_bytes;
+
+    bool (*identify)(const char *url, struct buf *identity, struct error *err);
+    enum sql_result (*connect)(struct sql *sql, struct error *err);
+    void (*disconnect)(struct sql *sql); /* also after connect() has failed */
+
+    /* Gives no rows if there is no such table. */
+    enum sql_result (*describe)(struct sql *sql, struct sql_rows *about, struct error *err);
+    enum sql_result (*create)(struct sql *sql, struct error *err);
+    /* Once the columns are known. Checks the rights to read and to upsert, and sets the limits. */
+    enum sql_result (*prepare)(struct sql *sql, struct error *err);
+
+    enum sql_result (*run)(struct sql *sql, const char *text, struct error *err);
+    enum sql_result (*execute)(struct sql *sql, enum sql_statement statement,
+                               struct sql_batch batch, struct sql_rows *out, struct error *err);
+    /* Ends with SQL_SAVEPOINT. */
+    enum sql_result (*begin)(struct sql *sql, uint32_t *locks, struct error *err);
+    enum sql_result (*commit)(struct sql *sql, struct error *err);
+};
+
+extern const struct sql_driver sql_sqlite, sql_postgres, sql_mysql;
+
+/* text.c */
+
+/* Appends `format` for each column from `first` on, with `separator` between them. In it, @ stands
+ * for the column's quoted name and # for its position, counted from 1. */
+void sql_add_columns(struct buf *out, const struct sql *sql, size_t first, const char *format,
+                     const char *separator);
+void sql_add_name(struct buf *out, char quote_mark, struct slice name);
+/* Adds a cell with the fewest digits that read back as `value`, as a float if `single`. */
+void sql_rows_add_real(struct sql_rows *rows, double value, bool single);
+/* Whether the bytes are UTF-8 without a NUL. If so, `chars` receives their length. */
+bool sql_is_text(struct slice bytes, size_t *chars);
+/* Makes an error, which may quote users' data, one printable line. */
+void sql_tidy(struct error *err);

@@ -1,0 +1,284 @@
+/* MySQL and MariaDB: a batch is one statement with a parameter for each cell. */
+#include "base/digest.h"
+#include "sql/mysql_link.h"
+
+/* From 1,000 items on, MariaDB turns a list into a subquery, which may not use the index. */
+enum { MAX_ROWS = 999, MAX_PARAMETERS = 65535, PACKET_SLACK = 1024 };
+
+struct session {
+    struct sql sql;
+    MYSQL *conn;
+    char lock_name[SHA1_HEX + 1];
+};
+
+static struct session *session_of(struct sql *sql)
+{
+    return CONTAINER_OF(sql, struct session, sql);
+}
+
+static enum sql_result run(struct sql *sql, const char *text, struct error *err)
+{
+    return my_run(session_of(sql)->conn, text, err);
+}
+
+/* Runs the text, and frees it. */
+static enum sql_result run_built(struct sql *sql, struct buf *text, struct error *err)
+{
+    enum sql_result result = run(sql, buf_text(text), err);
+    buf_deinit(text);
+    return result;
+}
+
+static enum sql_result connect_session(struct sql *sql, struct error *err)
+{
+    unsigned timeout_s = (unsigned)((sql->timeout_ms + 999) / 1000);
+    /* A second more lets the server report a timeout first: it knows more of the cause. */
+    enum sql_result result =
+        my_connect(&session_of(sql)->conn, sql->table->url, timeout_s + 1, err);
+    /* Without gap locks, writers of different rows do not deadlock. */
+    if (result == SQL_DONE)
+        result = run(sql, "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED", err);
+    if (result != SQL_DONE)
+        return result;
+    struct buf text = {0};
+    buf_printf(&text,
+               "SET NAMES utf8mb4, autocommit = 1, completion_type = 0, sql_auto_is_null = 0,"
+               " sql_select_limit = 18446744073709551615,"
+               " sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION',"
+               " innodb_lock_wait_timeout = %u, lock_wait_timeout = %u,"
+               " net_read_timeout = %d, net_write_timeout = %d",
+               timeout_s, timeout_s, SQL_SILENCE_MS / 1000, SQL_SILENCE_MS / 1000);
+    return run_built(sql, &text, err);
+}
+
+static void disconnect(struct sql *sql)
+{
+    mysql_close(session_of(sql)->conn);
+}
+
+#define THIS_TABLE "table_schema = COALESCE(?, DATABASE()) AND table_name = ?"
+
+/* The text may have THIS_TABLE once or twice. */
+static enum sql_result query_table(struct sql *sql, const char *text, struct sql_rows *out,
+                                   struct error *err)
+{
+    MYSQL_BIND schema = my_parameter(sql->schema, MYSQL_TYPE_STRING);
+    MYSQL_BIND name = my_parameter(sql->bare_name, MYSQL_TYPE_STRING);
+    MYSQL_BIND parameters[] = {schema, name, schema, name};
+    return my_query(session_of(sql)->conn, slice_of(text), parameters, out, err);
+}
+
+#define WHOLE_TYPES "'tinyint', 'smallint', 'mediumint', 'int', 'bigint', 'bit'"
+
+static const char describe_text[] =
+    "SELECT column_name,"
+    " CASE WHEN column_type LIKE 'tinyint(1)%' OR column_type = 'bit(1)' THEN 'boolean'"
+    "  WHEN data_type IN (" WHOLE_TYPES ", 'decimal', 'float', 'double') THEN 'number'"
+    "  WHEN data_type LIKE '%blob' OR data_type LIKE '%binary' THEN 'bytes'"
+    "  WHEN data_type = 'json' THEN 'json'"
+    "  WHEN column_comment = '" SQL_LOOSE_COMMENT "' THEN 'loose' END,"
+    " data_type, IF(data_type LIKE '%char' OR data_type LIKE '%text', character_maximum_length, 0),"
+    " data_type IN (" WHOLE_TYPES "),"
+    " is_nullable = 'NO' AND column_default IS NULL AND data_type <> 'enum'"
+    "  AND extra NOT LIKE '%auto_increment%' AND extra NOT LIKE '%generated%',"
+    " column_name IN (SELECT MIN(column_name) FROM information_schema.statistics"
+    "  WHERE " THIS_TABLE " AND non_unique = 0"
+    "  GROUP BY index_name HAVING COUNT(*) = 1 AND MIN(sub_part) IS NULL)"
+    " FROM information_schema.columns WHERE " THIS_TABLE " ORDER BY ordinal_position";
+
+static enum sql_result describe(struct sql *sql, struct sql_rows *about, struct error *err)
+{
+    return query_table(sql, describe_text, about, err);
+}
+
+static enum sql_result create(struct sql *sql, struct error *err)
+{
+    struct buf text = {0};
+    buf_printf(&text, "CREATE TABLE %s (%s VARBINARY(1024) NOT NULL PRIMARY KEY, ", sql->name,
+               sql->columns[0].name);
+    sql_add_columns(&text, sql, 1,
+                    sql->table->created_as == SQL_LOOSE ? "@ LONGTEXT COMMENT '" SQL_LOOSE_COMMENT
+                                                          "'"
+                                                        : "@ LONGBLOB",
+                    ", ");
+    buf_add(&text, SLICE(") ENGINE = InnoDB ROW_FORMAT = DYNAMIC CHARACTER SET utf8mb4"));
+    return run_built(sql, &text, err);
+}
+
+static bool is_bit(const struct sql_column *column)
+{
+    return strcmp(column->type, "bit") == 0;
+}
+
+/* The update is made to whichever row collides, on any unique key. If that row has another id, a
+ * subquery with one row too many makes the statement fail. */
+static void add_upsert(struct buf *text, const struct sql *sql, size_t count)
+{
+    const char *id = sql->columns[0].name;
+    buf_printf(text, "INSERT INTO %s (", sql->name);
+    sql_add_columns(text, sql, 0, "@", ", ");
+    buf_add(text, SLICE(") VALUES ("));
+    for (size_t row = 0; row < count; row++) {
+        sql_add_columns(text, sql, 0, "?", ",");
+        buf_add(text, row + 1 < count ? SLICE("),(") : SLICE(")"));
+    }
+    buf_printf(text,
+               " ON DUPLICATE KEY UPDATE"
+               " %s = IF(%s = VALUES(%s), %s, (SELECT NULL UNION ALL SELECT NULL)), ",
+               id, id, id, id);
+    sql_add_columns(text, sql, 1, "@ = VALUES(@)", ", ");
+}
+
+static void add_statement(struct buf *text, const struct sql *sql, enum sql_statement statement,
+                          size_t count)
+{
+    if (statement == SQL_UPSERT) {
+        add_upsert(text, sql, count);
+        return;
+    }
+    size_t outputs = statement == SQL_SELECT ? sql->width : statement == SQL_FIND;
+    buf_add(text, outputs ? SLICE("SELECT") : SLICE("DELETE"));
+    for (size_t i = 0; i < outputs; i++)
+        buf_printf(text, "%s %s%s", i ? "," : "", sql->columns[i].name,
+                   is_bit(&sql->columns[i]) ? " + 0" : "");
+    buf_printf(text, " FROM %s WHERE %s IN (?", sql->name, sql->columns[0].name);
+    for (size_t row = 1; row < count; row++)
+        buf_add(text, SLICE(",?"));
+    buf_add_byte(text, ')');
+}
+
+/* Preparing checks the rights. It also shows which of MariaDB's LONGTEXT columns are JSON. */
+static enum sql_result rehearse(struct sql *sql, enum sql_statement kind, struct error *err)
+{
+    struct buf text = {0};
+    add_statement(&text, sql, kind, 1);
+    MYSQL_STMT *statement;
+    enum sql_result result = my_prepare(session_of(sql)->conn, buf_slice(&text), &statement, err);
+    for (size_t i = 0; result == SQL_DONE && i < mysql_stmt_field_count(statement); i++) {
+        MARIADB_CONST_STRING format;
+        mariadb_field_attr(&format, &mariadb_stmt_fetch_fields(statement)[i],
+                           MARIADB_FIELD_ATTR_FORMAT_NAME);
+        if (slice_is((struct slice){format.str, format.length}, "json"))
+            sql->columns[i].class = SQL_JSON;
+    }
+    if (statement)
+        mysql_stmt_close(statement);
+    buf_deinit(&text);
+    return result;
+}
+
+enum { FACT_FULL_NAME, FACT_ENGINE, FACT_TRANSACTIONS, FACT_MAX_PACKET, FACTS };
+
+static const char facts_text[] =
+    "SELECT LOWER(CONCAT(table_schema, '.', table_name)), t.engine, e.savepoints,"
+    " @@max_allowed_packet FROM information_schema.tables t"
+    " LEFT JOIN information_schema.engines e ON e.engine = t.engine WHERE " THIS_TABLE;
+
+static bool learn_facts(struct sql *sql, const struct sql_rows *facts, struct error *err)
+{
+    if (!sql_rows_count(facts))
+        return FAIL(err, "table %s does not exist", sql->name);
+    if (!slice_is(sql_rows_at(facts, 0, FACT_TRANSACTIONS), "YES"))
+        return FAIL(err, "table %s uses the engine %s, which has no transactions: use InnoDB",
+                    sql->name, quote(sql_rows_at(facts, 0, FACT_ENGINE)).text);
+    /* Named locks belong to the whole server, and a name has at most 64 characters. */
+    digest_sha1_hex(sql_rows_at(facts, 0, FACT_FULL_NAME), session_of(sql)->lock_name);
+    size_t packet = (size_t)slice_int_or(sql_rows_at(facts, 0, FACT_MAX_PACKET), 0);
+    sql->max_bytes = packet - MIN_OF(packet / 2, PACKET_SLACK);
+    sql->max_rows = MIN_OF(MAX_ROWS, MAX_PARAMETERS / sql->width);
+    return true;
+}
+
+static enum sql_result prepare(struct sql *sql, struct error *err)
+{
+    struct sql_rows facts = {.width = FACTS};
+    enum sql_result result = query_table(sql, facts_text, &facts, err);
+    if (result == SQL_DONE)
+        result = learn_facts(sql, &facts, err) ? rehearse(sql, SQL_SELECT, err) : SQL_REFUSED;
+    sql_rows_deinit(&facts);
+    return result == SQL_DONE ? rehearse(sql, SQL_UPSERT, err) : result;
+}
+
+/* Text would be compared with a number as a double, which takes long ids for their neighbours, and
+ * would go into a BIT column as its bytes. */
+static enum enum_field_types sent_as(const struct sql_column *column, bool compared)
+{
+    if (is_bit(column) || (compared && (column->whole || strcmp(column->type, "decimal") == 0)))
+        return MYSQL_TYPE_NEWDECIMAL;
+    return column->class == SQL_BYTES ? MYSQL_TYPE_BLOB : MYSQL_TYPE_STRING;
+}
+
+static enum sql_result execute(struct sql *sql, enum sql_statement statement,
+                               struct sql_batch batch, struct sql_rows *out, struct error *err)
+{
+    bool upsert = statement == SQL_UPSERT;
+    size_t width = upsert ? sql->width : 1;
+    MYSQL_BIND *parameters = mem_new(batch.count * width * sizeof(*parameters));
+    for (size_t i = 0; i < width; i++) {
+        enum enum_field_types type = sent_as(&sql->columns[i], !upsert);
+        for (size_t row = 0; row < batch.count; row++)
+            parameters[row * width + i] = my_parameter(sql_batch_at(batch, row, i), type);
+    }
+    struct buf text = {0};
+    add_statement(&text, sql, statement, batch.count);
+    enum sql_result result =
+        my_query(session_of(sql)->conn, buf_slice(&text), parameters, out, err);
+    buf_deinit(&text);
+    free(parameters);
+    /* MySQL has no RETURNING. */
+    return result == SQL_DONE && upsert ? execute(sql, SQL_FIND, batch, out, err) : result;
+}
+
+static enum sql_result take_locks(struct sql *sql, uint32_t *locks, struct error *err)
+{
+    struct session *session = session_of(sql);
+    struct buf text = {0};
+    buf_add(&text, SLICE("SELECT 0"));
+    for (unsigned i = 0; i < SQL_LOCKS; i++)
+        if (*locks >> i & 1)
+            buf_printf(&text, " | (GET_LOCK('keyfold:%s:%u', 0) <=> 1) << %u", session->lock_name,
+                       i, i);
+    struct sql_rows taken = {.width = 1};
+    enum sql_result result = my_query(session->conn, buf_slice(&text), NULL, &taken, err);
+    *locks = result == SQL_DONE ? (uint32_t)slice_int_or(sql_rows_at(&taken, 0, 0), 0) : 0;
+    sql_rows_deinit(&taken);
+    buf_deinit(&text);
+    return result;
+}
+
+/* The locks are the session's, so the limit on silence must be there for as long as they are. */
+static enum sql_result begin(struct sql *sql, uint32_t *locks, struct error *err)
+{
+    struct buf text = {0};
+    buf_printf(&text, "SET wait_timeout = %d", SQL_SILENCE_MS / 1000);
+    enum sql_result result = run_built(sql, &text, err);
+    if (result == SQL_DONE)
+        result = take_locks(sql, locks, err);
+    if (result == SQL_DONE)
+        result = run(sql, "START TRANSACTION", err);
+    return result == SQL_DONE ? run(sql, SQL_SAVEPOINT, err) : result;
+}
+
+static enum sql_result commit(struct sql *sql, struct error *err)
+{
+    enum sql_result result = run(sql, "COMMIT", err);
+    if (result == SQL_DONE)
+        result = run(sql, "DO RELEASE_ALL_LOCKS()", err);
+    return result == SQL_DONE ? run(sql, "SET wait_timeout = DEFAULT", err) : result;
+}
+
+const struct sql_driver sql_mysql = {
+    .session_size = sizeof(struct session),
+    .quote = '`',
+    .names_ignore_case = true,
+    .identify = my_identify,
+    .connect = connect_session,
+    .disconnect = disconnect,
+    .describe = describe,
+    .create = create,
+    .prepare = prepare,
+    .run = run,
+    .execute = execute,
+    .begin = begin,
+    .commit = commit,
+};

@@ -1,0 +1,296 @@
+#include "sql/mysql_link.h"
+
+#include <event2/http.h>
+#include <mysqld_error.h>
+#include <pthread.h>
+
+#include "net/address.h"
+
+enum { DEFAULT_PORT = 3306 };
+/* MySQL's codes that MariaDB's header lacks. */
+enum {
+    MYSQL_CHECK_VIOLATED = 3819,
+    MYSQL_CANNOT_CONVERT_STRING = 3854,
+    MYSQL_IMPOSSIBLE_STRING_CONVERSION = 3988,
+};
+
+enum tls_mode { TLS_DISABLED, TLS_PREFERRED, TLS_REQUIRED, TLS_VERIFY_IDENTITY, TLS_UNSET };
+static const char *const tls_modes[] = {"disabled", "preferred", "required", "verify_identity"};
+
+struct url {
+    struct address address;
+    char *user, *password, *database, *socket, *ca; /* each may be NULL */
+    enum tls_mode tls;
+};
+
+static void set_decoded(char **into, struct slice text)
+{
+    char *encoded = slice_dup(text);
+    free(*into);
+    *into = text.len ? evhttp_uridecode(encoded, 0, NULL) : NULL;
+    free(encoded);
+}
+
+static bool take_parameter(struct url *url, struct slice value, struct error *err)
+{
+    struct slice name = slice_split(&value, '=');
+    if (slice_is(name, "socket") && value.len) {
+        set_decoded(&url->socket, value);
+    } else if (slice_is(name, "ssl-ca") && value.len) {
+        set_decoded(&url->ca, value);
+    } else if (slice_is(name, "ssl-mode")) {
+        for (url->tls = 0; !slice_is(value, tls_modes[url->tls]);)
+            if (++url->tls == COUNT_OF(tls_modes))
+                return FAIL(err,
+                            "ssl-mode must be disabled, preferred, required or verify_identity");
+    } else {
+        return FAIL(err, "a MySQL URL takes only the parameters socket, ssl-mode and ssl-ca, each "
+                         "with a value");
+    }
+    return true;
+}
+
+static bool url_parse(const char *text, struct url *url, struct error *err)
+{
+    *url = (struct url){.tls = TLS_UNSET};
+    struct slice parameters = slice_of(strstr(text, "//") + 2);
+    struct slice path = slice_split(&parameters, '?'), host = slice_split(&path, '/');
+    if (slice_has_byte(host, '@')) {
+        struct slice password = slice_split(&host, '@');
+        set_decoded(&url->user, slice_split(&password, ':'));
+        set_decoded(&url->password, password);
+    }
+    set_decoded(&url->database, path);
+    while (parameters.len)
+        if (!take_parameter(url, slice_split(&parameters, '&'), err))
+            return false;
+    if (!address_parse(host.len ? host : SLICE("localhost"), DEFAULT_PORT, &url->address, err) ||
+        !url->address.port)
+        return FAIL(err, "the MySQL URL has no valid HOST:PORT");
+    if (!url->database)
+        return FAIL(err, "the MySQL URL names no database: mysql://HOST/DATABASE");
+    if (url->tls == TLS_UNSET)
+        url->tls = url->ca ? TLS_VERIFY_IDENTITY : url->socket ? TLS_DISABLED : TLS_PREFERRED;
+    if (url->ca && url->tls != TLS_VERIFY_IDENTITY)
+        return FAIL(err, "ssl-ca has no effect unless ssl-mode is verify_identity");
+    return true;
+}
+
+static void url_deinit(struct url *url)
+{
+    free(url->user);
+    free(url->password);
+    free(url->database);
+    free(url->socket);
+    free(url->ca);
+}
+
+bool my_identify(const char *text, struct buf *identity, struct error *err)
+{
+    struct url url;
+    bool ok = url_parse(text, &url, err);
+    if (ok)
+        buf_printf(identity, "mysql://%s/%s",
+                   url.socket ? url.socket : address_text(&url.address).text, url.database);
+    url_deinit(&url);
+    return ok;
+}
+
+static enum sql_result judge(unsigned code, const char *state, const char *message,
+                             struct error *err)
+{
+    error_set(err, "%s", message);
+    switch (code) {
+    case ER_SUBQUERY_NO_1_ROW: /* see add_upsert() */
+        error_set(err, "another row has the same value in a unique column");
+        return SQL_REJECTED;
+    case WARN_DATA_TRUNCATED:
+    case ER_TRUNCATED_WRONG_VALUE_FOR_FIELD:
+    case ER_WRONG_VALUE:
+    case ER_INVALID_CHARACTER_STRING:
+    case ER_CANT_AGGREGATE_2COLLATIONS:
+    case ER_CANT_AGGREGATE_3COLLATIONS:
+    case ER_CANT_AGGREGATE_NCOLLATIONS:
+    case ER_NO_PARTITION_FOR_GIVEN_VALUE:
+    case ER_TOO_BIG_ROWSIZE:
+    case ER_SIGNAL_EXCEPTION:
+    case ER_SIGNAL_NOT_FOUND:
+    case MYSQL_CHECK_VIOLATED:
+    case MYSQL_CANNOT_CONVERT_STRING:
+    case MYSQL_IMPOSSIBLE_STRING_CONVERSION:
+        return SQL_REJECTED;
+    case ER_TOO_MANY_USER_CONNECTIONS:
+    case ER_USER_LIMIT_REACHED:
+    case ER_MAX_PREPARED_STMT_COUNT_REACHED:
+        return SQL_FAILED;
+    default:
+        break;
+    }
+    struct slice class = slice_head(slice_of(state), 2);
+    if (slice_is(class, "22") || slice_is(class, "23") || slice_is(class, "45"))
+        return SQL_REJECTED;
+    return slice_is(class, "28") || slice_is(class, "42") ? SQL_REFUSED : SQL_FAILED;
+}
+
+static enum sql_result judge_connection(MYSQL *conn, struct error *err)
+{
+    return judge(mysql_errno(conn), mysql_sqlstate(conn), mysql_error(conn), err);
+}
+
+static enum sql_result judge_statement(MYSQL_STMT *statement, struct error *err)
+{
+    return judge(mysql_stmt_errno(statement), mysql_stmt_sqlstate(statement),
+                 mysql_stmt_error(statement), err);
+}
+
+static void start_library(void)
+{
+    mysql_library_init(0, NULL, NULL);
+}
+
+static void set_options(MYSQL *conn, const struct url *url, unsigned timeout_s)
+{
+    unsigned protocol = url->socket ? MYSQL_PROTOCOL_SOCKET : MYSQL_PROTOCOL_TCP, local_files = 0;
+    my_bool reconnect = false, tls = url->tls != TLS_DISABLED;
+    my_bool verify = url->tls == TLS_VERIFY_IDENTITY;
+    mysql_options(conn, MYSQL_OPT_PROTOCOL, &protocol);
+    mysql_options(conn, MYSQL_OPT_CONNECT_TIMEOUT, &timeout_s);
+    mysql_options(conn, MYSQL_OPT_READ_TIMEOUT, &timeout_s);
+    mysql_options(conn, MYSQL_OPT_WRITE_TIMEOUT, &timeout_s);
+    mysql_options(conn, MYSQL_OPT_RECONNECT, &reconnect);
+    mysql_options(conn, MYSQL_OPT_LOCAL_INFILE, &local_files);
+    mysql_options(conn, MYSQL_SET_CHARSET_NAME, "utf8mb4");
+    mysql_options(conn, MYSQL_OPT_SSL_ENFORCE, &tls);
+    mysql_options(conn, MYSQL_OPT_SSL_VERIFY_SERVER_CERT, &verify);
+    if (url->ca)
+        mysql_options(conn, MYSQL_OPT_SSL_CA, url->ca);
+    /* Not the methods that hand the password as it is to whoever asks. */
+    if (!verify && !url->socket)
+        mysql_options(conn, MARIADB_OPT_RESTRICTED_AUTH,
+                      "mysql_native_password,caching_sha2_password,sha256_password,client_ed25519");
+}
+
+static enum sql_result log_in(MYSQL *conn, const struct url *url, struct error *err)
+{
+    if (!mysql_real_connect(conn, url->socket ? "localhost" : url->address.host, url->user,
+                            url->password, url->database, (unsigned)url->address.port, url->socket,
+                            0)) {
+        enum sql_result result = judge_connection(conn, err);
+        error_set(err, "cannot connect to MySQL: %s", err->text);
+        return result;
+    }
+    /* Unless it is to verify the server, Connector/C goes on without TLS if none is offered. */
+    if (url->tls >= TLS_REQUIRED && !mysql_get_ssl_cipher(conn))
+        return error_set(err, "the MySQL server offers no TLS, which ssl-mode requires"),
+               SQL_REFUSED;
+    return SQL_DONE;
+}
+
+enum sql_result my_connect(MYSQL **conn, const char *text, unsigned timeout_s, struct error *err)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, start_library);
+    struct url url;
+    enum sql_result result = SQL_REFUSED;
+    if (url_parse(text, &url, err)) {
+        if (!(*conn = mysql_init(NULL)))
+            abort(); /* out of memory */
+        set_options(*conn, &url, timeout_s);
+        result = log_in(*conn, &url, err);
+    }
+    url_deinit(&url);
+    return result;
+}
+
+enum sql_result my_run(MYSQL *conn, const char *text, struct error *err)
+{
+    return mysql_query(conn, text) ? judge_connection(conn, err) : SQL_DONE;
+}
+
+enum sql_result my_prepare(MYSQL *conn, struct slice text, MYSQL_STMT **statement,
+                           struct error *err)
+{
+    if (!(*statement = mysql_stmt_init(conn)))
+        return judge_connection(conn, err);
+    return mysql_stmt_prepare(*statement, text.ptr, text.len) ? judge_statement(*statement, err)
+                                                              : SQL_DONE;
+}
+
+MYSQL_BIND my_parameter(struct slice value, enum enum_field_types type)
+{
+    return (MYSQL_BIND){.buffer_type = value.ptr ? type : MYSQL_TYPE_NULL,
+                        .buffer = (void *)value.ptr,
+                        .buffer_length = value.len};
+}
+
+/* A fetch fills this in. Text that is longer is then asked for by itself. */
+struct cell {
+    union {
+        char text[256];
+        float single;
+        double real;
+    };
+    unsigned long len;
+    my_bool null;
+};
+
+static bool add_cell(MYSQL_STMT *statement, unsigned column, enum enum_field_types type,
+                     const struct cell *cell, struct sql_rows *out)
+{
+    bool ok = true;
+    if (cell->null) {
+        sql_rows_add(out, SQL_NULL);
+    } else if (type != MYSQL_TYPE_STRING) {
+        bool single = type == MYSQL_TYPE_FLOAT;
+        sql_rows_add_real(out, single ? cell->single : cell->real, single);
+    } else if (cell->len <= sizeof(cell->text)) {
+        sql_rows_add(out, (struct slice){cell->text, cell->len});
+    } else {
+        struct slice whole = {mem_new(cell->len), cell->len};
+        MYSQL_BIND bind = my_parameter(whole, MYSQL_TYPE_BLOB);
+        ok = !mysql_stmt_fetch_column(statement, &bind, column, 0);
+        sql_rows_add(out, whole);
+        free(bind.buffer);
+    }
+    return ok;
+}
+
+static bool fetch_rows(MYSQL_STMT *statement, struct sql_rows *out)
+{
+    unsigned width = mysql_stmt_field_count(statement);
+    struct cell *cells = mem_new(width * sizeof(*cells));
+    MYSQL_BIND *binds = mem_new(width * sizeof(*binds));
+    for (unsigned i = 0; i < width; i++) {
+        /* The library would print a FLOAT with six digits, which is too few. */
+        enum enum_field_types type = mariadb_stmt_fetch_fields(statement)[i].type;
+        bool real = type == MYSQL_TYPE_FLOAT || type == MYSQL_TYPE_DOUBLE;
+        binds[i] = (MYSQL_BIND){.buffer_type = real ? type : MYSQL_TYPE_STRING,
+                                .buffer = cells[i].text,
+                                .buffer_length = sizeof(cells[i].text),
+                                .length = &cells[i].len,
+                                .is_null = &cells[i].null};
+    }
+    bool ok = !mysql_stmt_bind_result(statement, binds);
+    for (int code; ok && (code = mysql_stmt_fetch(statement)) != MYSQL_NO_DATA;) {
+        ok = code == 0 || code == MYSQL_DATA_TRUNCATED;
+        for (unsigned i = 0; ok && i < width; i++)
+            ok = add_cell(statement, i, binds[i].buffer_type, &cells[i], out);
+    }
+    free(cells);
+    free(binds);
+    return ok;
+}
+
+enum sql_result my_query(MYSQL *conn, struct slice text, MYSQL_BIND *parameters,
+                         struct sql_rows *out, struct error *err)
+{
+    MYSQL_STMT *statement;
+    enum sql_result result = my_prepare(conn, text, &statement, err);
+    if (result == SQL_DONE && ((parameters && mysql_stmt_bind_param(statement, parameters)) ||
+                               mysql_stmt_execute(statement) ||
+                               (mysql_stmt_field_count(statement) && !fetch_rows(statement, out))))
+        result = judge_statement(statement, err);
+    if (statement)
+        mysql_stmt_close(statement);
+    return result;
+}

@@ -1,0 +1,19 @@
+/* A connection to MySQL or MariaDB: its URL, its TLS, its errors, and statements with parameters.
+ * Connector/C has the prefix mysql_. */
+#pragma once
+
+#include <mysql.h>
+
+#include "sql/driver.h"
+
+MUST_CHECK bool my_identify(const char *url, struct buf *identity, struct error *err);
+/* The caller ends `*conn` with mysql_close(), whatever the result. */
+enum sql_result my_connect(MYSQL **conn, const char *url, unsigned timeout_s, struct error *err);
+
+enum sql_result my_run(MYSQL *conn, const char *text, struct error *err);
+/* The caller closes `*statement` if that is not NULL, whatever the result. */
+enum sql_result my_prepare(MYSQL *conn, struct slice text, MYSQL_STMT **statement,
+                           struct error *err);
+MYSQL_BIND my_parameter(struct slice value, enum enum_field_types type);
+enum sql_result my_query(MYSQL *conn, struct slice text, MYSQL_BIND *parameters,
+                         struct sql_rows *out, struct error *err);

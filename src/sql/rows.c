@@ -1,0 +1,34 @@
+#include "sql/sql.h"
+
+#include <assert.h>
+
+void sql_rows_add(struct sql_rows *rows, struct slice cell)
+{
+    bag_add(&rows->cells, cell);
+    buf_add_byte(&rows->nulls, !cell.ptr);
+}
+
+struct slice sql_rows_at(const struct sql_rows *rows, size_t row, size_t cell)
+{
+    size_t at = row * rows->width + cell;
+    assert(cell < rows->width && at < rows->nulls.len);
+    return rows->nulls.ptr[at] ? SQL_NULL : bag_at(&rows->cells, at);
+}
+
+size_t sql_rows_count(const struct sql_rows *rows)
+{
+    return rows->width ? bag_count(&rows->cells) / rows->width : 0;
+}
+
+void sql_rows_truncate(struct sql_rows *rows, size_t count)
+{
+    size_t cells = MIN_OF(count, sql_rows_count(rows)) * rows->width;
+    rows->cells.bytes.len = cells ? rows->cells.ends.items[cells - 1] : 0;
+    rows->cells.ends.count = rows->nulls.len = cells;
+}
+
+void sql_rows_deinit(struct sql_rows *rows)
+{
+    bag_deinit(&rows->cells);
+    buf_deinit(&rows->nulls);
+}
