@@ -151,8 +151,8 @@ static void start_library(void)
 static void set_options(MYSQL *conn, const struct url *url, unsigned timeout_s)
 {
     unsigned protocol = url->socket ? MYSQL_PROTOCOL_SOCKET : MYSQL_PROTOCOL_TCP, local_files = 0;
-    my_bool reconnect = false, tls = url->tls != TLS_DISABLED;
-    my_bool verify = url->tls == TLS_VERIFY_IDENTITY;
+    my_bool reconnect = false, tls = (my_bool)(url->tls != TLS_DISABLED);
+    my_bool verify = (my_bool)(url->tls == TLS_VERIFY_IDENTITY);
     mysql_options(conn, MYSQL_OPT_PROTOCOL, &protocol);
     mysql_options(conn, MYSQL_OPT_CONNECT_TIMEOUT, &timeout_s);
     mysql_options(conn, MYSQL_OPT_READ_TIMEOUT, &timeout_s);

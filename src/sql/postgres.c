@@ -210,7 +210,8 @@ static void add_array(struct buf *out, const struct sql *sql, struct sql_batch b
     for (size_t row = 0; row < batch.count; row++) {
         struct slice value = sql_batch_at(batch, row, cell);
         add_int32(out, value.ptr ? (uint32_t)value.len : UINT32_MAX);
-        buf_add(out, value);
+        if (value.ptr)
+            buf_add(out, value);
     }
 }
 

@@ -10,8 +10,8 @@
 #include "base/error.h"
 
 enum sql_class {
-    SQL_TEXT,    /* or whatever else is written as text: dates, enums, UUIDs */
-    SQL_BYTES,   /* any bytes */
+    SQL_TEXT,  /* or whatever else is written as text: dates, enums, UUIDs */
+    SQL_BYTES, /* any bytes */
     SQL_NUMBER,
     SQL_BOOLEAN, /* written and read as 1 and 0 */
     SQL_JSON,
@@ -59,8 +59,8 @@ struct sql;
 
 /* Connects, creates the table if asked to, and checks it: the columns exist, the id column alone is
  * a unique key, and a row can be inserted with these columns alone. No call on the session waits
- * much longer than `timeout_ms`. After any failure, here or below, a session can only be closed,
- * which rolls back. No error shows a password. */
+ * much longer than `timeout_ms` for any one answer. After any failure, here or below, a session can
+ * only be closed, which rolls back. No error shows a password. */
 MUST_CHECK enum sql_status sql_open(const struct sql_table *table, int64_t timeout_ms,
                                     struct sql **sql, struct error *err);
 void sql_close(struct sql *sql); /* may be NULL */

@@ -39,7 +39,7 @@ void sql_rows_add_real(struct sql_rows *rows, double value, bool single)
         sql_rows_add(rows, slice_of(value < 0 ? "-9e999" : "9e999"));
         return;
     }
-    char text[32];
+    char text[48];
     for (int digits = single ? FLT_DIG : DBL_DIG; digits <= DBL_DECIMAL_DIG; digits++) {
         snprintf(text, sizeof(text), "%.*g", digits, value);
         if ((single ? strtof(text, NULL) : strtod(text, NULL)) == value)
