@@ -25,6 +25,7 @@ enum call_flags {
     CALL_BLOCKING = 1 << 3,   /* private, and Redis may take any time over it */
     CALL_CONTROL = 1 << 4,    /* goes on its node's anchor, admitted or not, and never waits */
     CALL_FOREIGN = 1 << 5,    /* it runs a client's code, which can make up any reply */
+    CALL_HASTY = 1 << 6,      /* it is not kept waiting or retrying for more than a moment */
 };
 
 enum call_outcome {
@@ -59,8 +60,9 @@ struct call {
     /* The backend's. */
     struct call_progress {
         struct call *next;
-        struct link *link;  /* while it is on one */
-        struct node *asked; /* the target of an ASK */
+        struct link *link;     /* while it is on one */
+        struct node *asked;    /* the target of an ASK */
+        struct node *answerer; /* the last node that replied */
         int64_t deadline_ms, not_before_ms;
         uint64_t sequence;
         uint64_t sent_at; /* where it ends in the link's output; 0 until it is written there */

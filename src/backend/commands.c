@@ -116,6 +116,31 @@ static struct command *parse_command(struct commands *commands, struct slice tex
     return command;
 }
 
+static void index_names(struct commands *commands)
+{
+    for (commands->mask = 1; commands->mask < 4 * commands->all.count;)
+        commands->mask = commands->mask * 2 + 1;
+    free(commands->by_name);
+    commands->by_name = mem_new((commands->mask + 1) * sizeof(struct command *));
+    VEC_FOREACH (command, commands->all) {
+        size_t at = name_hash(slice_of((*command)->name));
+        while (commands->by_name[at & commands->mask])
+            at++;
+        commands->by_name[at & commands->mask] = *command;
+    }
+}
+
+void commands_add(struct commands *commands, const struct own_command *own, int owner)
+{
+    struct command *command = mem_new(sizeof(*command));
+    *command = (struct command){mem_text(own->name), mem_text(own->name), slice_of(own->name),
+                                commands->all.count, own->arity,          own->flags,
+                                .own = own,          .owner = owner};
+    VEC_PUSH(command->specs, (struct key_spec){.start = 1, .step = 1});
+    VEC_PUSH(commands->all, command);
+    index_names(commands);
+}
+
 bool commands_parse(struct commands *commands, struct slice reply, struct error *err)
 {
     *commands = (struct commands){0};
@@ -128,16 +153,7 @@ bool commands_parse(struct commands *commands, struct slice reply, struct error 
             VEC_PUSH(command->subcommands, subcommand);
         }
     }
-
-    for (commands->mask = 1; commands->mask < 4 * commands->all.count;)
-        commands->mask = commands->mask * 2 + 1;
-    commands->by_name = mem_new((commands->mask + 1) * sizeof(struct command *));
-    VEC_FOREACH (command, commands->all) {
-        size_t at = name_hash(slice_of((*command)->name));
-        while (commands->by_name[at & commands->mask])
-            at++;
-        commands->by_name[at & commands->mask] = *command;
-    }
+    index_names(commands);
     return commands_named(commands, SLICE("get")) ||
            FAIL(err, "the reply to COMMAND does not list GET");
 }

@@ -27,6 +27,14 @@ struct key_spec {
     int64_t count_at, first, last, step, limit;
 };
 
+/* A command that keyfold adds. Its first argument is its one key. */
+struct own_command {
+    const char *name; /* lower case, and starting with "kf." */
+    int64_t arity;
+    unsigned flags;
+    const char *counts_as; /* for ACLs: this command on the key, as for resp_add_command() */
+};
+
 struct command {
     char *name;        /* lower case; a subcommand's is "config|get" */
     char *spelling;    /* of the name, as the server has it */
@@ -35,6 +43,8 @@ struct command {
     int64_t arity;
     unsigned flags;
     enum command_merge merge;
+    const struct own_command *own; /* NULL if it is the server's */
+    int owner;                     /* of an own one, as the caller numbers them */
     const struct command *parent;
     VEC(struct command *) subcommands;
     VEC(struct key_spec) specs;
@@ -50,6 +60,7 @@ MUST_CHECK bool commands_load(struct commands *commands, struct backend *backend
                               struct error *err);
 /* `commands` needs commands_deinit() either way. */
 MUST_CHECK bool commands_parse(struct commands *commands, struct slice reply, struct error *err);
+void commands_add(struct commands *commands, const struct own_command *own, int owner);
 void commands_deinit(struct commands *commands);
 
 /* By full name, in any case. NULL if there is none. */

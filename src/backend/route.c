@@ -3,7 +3,13 @@
 #include "base/log.h"
 #include "resp/write.h"
 
-enum { RETRY_TICK_MS = 2, WAITING_TICK_MS = 10, LONGEST_DELAY_MS = 50, EAGER_REDIRECTS = 3 };
+enum {
+    RETRY_TICK_MS = 2,
+    WAITING_TICK_MS = 10,
+    LONGEST_DELAY_MS = 50,
+    EAGER_REDIRECTS = 3,
+    HASTE_MS = 200
+};
 
 static void end(struct call *call, enum call_outcome outcome, const char *cause, const char *advice)
 {
@@ -77,7 +83,8 @@ static void dispatch(struct backend *backend, struct call *call)
 void backend_send(struct backend *backend, struct call *call)
 {
     call->progress = (struct call_progress){
-        .deadline_ms = backend->loop->now_ms + backend->options.timeout_ms,
+        .deadline_ms = backend->loop->now_ms +
+                       (call->flags & CALL_HASTY ? HASTE_MS : backend->options.timeout_ms),
         .sequence = ++backend->sequence,
     };
     dispatch(backend, call);
@@ -274,6 +281,7 @@ static bool handle_refusal(struct node *node, struct call *call, struct slice re
 void backend_on_reply(struct link *link, struct call *call, struct slice reply)
 {
     struct slice refusal = find_refusal(call, reply);
+    call->progress.answerer = link->node;
     if (link->use != LINK_ANCHOR || link->node->admitted)
         link->node->failures = 0;
     if (!refusal.len || !handle_refusal(link->node, call, refusal))

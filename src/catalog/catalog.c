@@ -12,6 +12,8 @@ static void rule_deinit(struct rule *rule)
     pattern_free(rule->pattern);
     pattern_list_deinit(&rule->excludes);
     pattern_list_deinit(&rule->leaving);
+    free(rule->name);
+    free(rule->definition);
 }
 
 void catalog_free(struct catalog *catalog)
@@ -63,6 +65,37 @@ bool catalog_has_rules(const struct catalog *catalog, int db)
         if (rule_applies(rule, db < 0 ? rule->db : db))
             return true;
     return false;
+}
+
+bool catalog_has_kind(const struct catalog *catalog, enum rule_kind kind)
+{
+    VEC_FOREACH (rule, catalog->rules)
+        if (rule->kind == kind && rule->state != RULE_RETIRED)
+            return true;
+    return false;
+}
+
+const struct rule *catalog_find_overlap(const struct catalog *catalog, const struct rule *rule)
+{
+    VEC_FOREACH (other, catalog->rules)
+        if (strcmp(other->id, rule->id) != 0 && rule_applies(other, rule->db) &&
+            rule_overlaps(other, rule->pattern) && rule_overlaps(rule, other->pattern))
+            return other;
+    return NULL;
+}
+
+struct catalog *catalog_salvage(const struct catalog *catalog)
+{
+    struct catalog *left = catalog_clone(catalog);
+    for (size_t i = left->rules.count; i--;)
+        if (left->rules.items[i].kind != RULE_PERSIST ||
+            left->rules.items[i].state >= RULE_DRAINING)
+            catalog_remove(left, &left->rules.items[i]);
+    left->epoch++;
+    if (left->rules.count)
+        return left;
+    catalog_free(left);
+    return catalog_new();
 }
 
 void catalog_remove(struct catalog *catalog, struct rule *rule)
@@ -140,4 +173,17 @@ void own_key_extend(struct own_key *key, struct slice part)
 {
     append(key, SLICE(":"));
     append(key, part);
+}
+
+struct own_key rule_key(const char *kind, int slot, const char *id)
+{
+    struct own_key key = own_key(kind, slot);
+    own_key_extend(&key, slice_of(id));
+    return key;
+}
+
+bool rule_owns(const struct rule *rule, struct slice key)
+{
+    slice_split(&key, '}');
+    return slice_starts(key, SLICE(":")) && slice_equal(slice_from(key, 1), slice_of(rule->id));
 }

@@ -10,10 +10,11 @@
 
 enum { CATALOG_FORMAT = 1, RULE_ID_LEN = 4, GENERATION_LEN = 8 };
 
-enum rule_kind { RULE_PACK, RULE_KINDS };
+enum rule_kind { RULE_PACK, RULE_PERSIST, RULE_KINDS };
 
 /* A rule goes one step at a time, and each step waits for every proxy, so two proxies are never
- * more than one apart. */
+ * more than one apart. These are the steps of packing; docs/storage-format.md says what they mean
+ * for the other kinds. */
 enum rule_state {
     RULE_ANNOUNCED, /* proxies look in both places, and move nothing */
     RULE_FILLING,   /* keys are moving in */
@@ -38,6 +39,8 @@ struct rule {
     struct pattern_list leaving; /* excludes whose keys are still moving out */
     /* The server's listpack limits, as `pack` last found them. `max_field` never changes. */
     int64_t max_field, max_value, max_entries;
+    /* A persist rule's section, and what all proxies must agree on. Otherwise NULL. */
+    char *name, *definition;
 };
 
 struct catalog {
@@ -63,7 +66,12 @@ const struct rule *catalog_rule_for(const struct catalog *catalog, int db, struc
 struct rule *catalog_rule_by_id(const struct catalog *catalog, const char *id);
 /* Whether any rule is in effect, in `db` or, if that is negative, anywhere. */
 bool catalog_has_rules(const struct catalog *catalog, int db);
+bool catalog_has_kind(const struct catalog *catalog, enum rule_kind kind);
+/* A rule that `rule` could not stand beside, since a key can be under only one; or NULL. */
+const struct rule *catalog_find_overlap(const struct catalog *catalog, const struct rule *rule);
 void catalog_remove(struct catalog *catalog, struct rule *rule);
+/* What is left of the catalog when Redis has lost it: the rules that describe SQL, not Redis. */
+struct catalog *catalog_salvage(const struct catalog *catalog);
 
 static inline bool rule_applies(const struct rule *rule, int db)
 {
@@ -71,10 +79,14 @@ static inline bool rule_applies(const struct rule *rule, int db)
 }
 
 bool rule_covers(const struct rule *rule, struct slice key);
+/* Whether it is one of the rule's own keys, as rule_key() names them. */
+bool rule_owns(const struct rule *rule, struct slice key);
 /* Whether the rule may cover a key that `pattern` matches. It errs towards yes. */
 bool rule_overlaps(const struct rule *rule, const struct pattern *pattern);
 const char *rule_kind_name(const struct rule *rule);
 const char *rule_state_name(const struct rule *rule);
+/* What its keys are: "packed". */
+const char *rule_adjective(const struct rule *rule);
 
 bool pattern_list_matches(const struct pattern_list *list, struct slice key);
 bool pattern_list_has(const struct pattern_list *list, struct slice text);
@@ -95,4 +107,6 @@ struct own_key {
 struct own_key own_key(const char *kind, int slot);
 /* Appends ":" and `part`. */
 void own_key_extend(struct own_key *key, struct slice part);
+/* "kf:KIND:{tag}:ID". */
+struct own_key rule_key(const char *kind, int slot, const char *id);
 #define OWN_KEY_SLICE(key) ((struct slice){(key).text, (key).len})

@@ -1,8 +1,9 @@
 /* Who is connected to the primaries, from CLIENT LIST. keyfold's own connections are named
  *
- *     keyfold:ROLE:PROCESS[/ANNOUNCED-ADDRESS][@GENERATION.EPOCH]
+ *     keyfold:ROLE:PROCESS[/ANNOUNCED][@GENERATION.EPOCH]
  *
- * where only the anchors of threads that follow the catalog have the last part. */
+ * A worker announces its proxy's address, and a janitor the persist rules that its proxy has.
+ * Only the anchors of threads that follow the catalog have the last part. */
 #pragma once
 
 #include "backend/backend.h"

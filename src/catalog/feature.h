@@ -18,10 +18,11 @@ struct job_key {
 };
 
 enum job_path {
-    PATH_READ,      /* one call, if all goes well */
-    PATH_WRITE,     /* the same, and writes of a turn may share it */
-    PATH_SLOW_READ, /* several round trips */
-    PATH_PINNED,    /* the proxy pins the keys, and has Redis run the command itself */
+    PATH_READ,    /* one call, if all goes well */
+    PATH_WRITE,   /* the same, and writes of a turn may share it */
+    PATH_SLOW,    /* perhaps several round trips */
+    PATH_PINNED,  /* the proxy pins the keys, and has Redis run the command itself */
+    PATH_REFUSED, /* `reply` says why */
 };
 
 enum job_end {
@@ -42,6 +43,11 @@ struct job {
     struct lane *own_lane; /* the same database and protocol, as keyfold's own user */
     /* Another command of this client on this key is in flight just before or behind it. */
     bool chained;
+    bool bulky; /* Redis may cut the connection that brings it so long an argument */
+    bool in_transaction;
+    /* The feature's, from planning. */
+    bool needs_no_pin; /* in a transaction */
+    int replicas;      /* that must have what `call` wrote before the client hears of it */
     struct buf reply;
     void (*end)(struct job *job, enum job_end end);
 
@@ -107,9 +113,24 @@ struct upkeep {
     bool leader;   /* no other janitor is doing what only one need do */
 };
 
-/* `shared` is the feature's state for the process, and `local` its state for one thread. */
+/* Someone who waits until all that is unsaved has been saved. `error` is empty if it has. */
+struct drainage {
+    const struct catalog *catalog;
+    int db; /* negative for all */
+    void (*done)(struct drainage *drainage, struct slice error);
+    void *owner;
+};
+
+/* `shared` is the feature's state for the process, and `local` its state for one thread. A feature
+ * leaves NULL what it has no use for. */
 struct feature {
-    void *(*shared_new)(const struct commands *commands);
+    /* Redis never runs a client's command on its keys as it is. It plans every one, and keeps out
+     * scripts; without `embed` also transactions, and without `pin` also WATCH. */
+    bool interposes;
+    const struct own_command *commands; /* up to one with no name */
+
+    /* `config` is the feature's part of the settings, and outlives it. */
+    void *(*shared_new)(const struct commands *commands, const void *config);
     void (*shared_free)(void *shared);
     void *(*local_new)(void *shared, struct backend *backend);
     void (*local_free)(void *local);
@@ -132,6 +153,11 @@ struct feature {
      * the answer to `job->reply`. */
     size_t (*glance)(void *local, struct job *job, struct buf *out);
     enum job_end (*digest)(void *local, struct job *job, struct slice *replies);
+    /* For any transaction: appends one command to stand for a planned job's, whose reply goes to
+     * `digest`. `sent` starts at 0 for each transaction, and is for what need be sent only once. */
+    void (*embed)(void *local, struct job *job, unsigned *sent, struct buf *out);
+    /* Before FLUSHDB or FLUSHALL. */
+    void (*drain)(void *local, struct drainage *drainage);
 
     void (*list)(struct backend *backend, struct listing *listing);
     void (*count)(struct backend *backend, struct tally *tally);
@@ -141,6 +167,10 @@ struct feature {
     /* Why Redis must not be given this setting while the feature has rules, or NULL. */
     const char *(*objection)(void *shared, struct slice name, struct slice value);
 
+    /* What other proxies can read in the name of this one's janitor: letters, digits and commas. */
+    const char *(*badge)(void *shared);
+    /* Before the proxy listens: brings the catalog and the configuration to agree. It waits. */
+    bool (*enrol)(void *keeper, struct error *err);
     /* The janitor calls `tend` again and again; it may wait, but only through `upkeep->rest`. */
     void *(*keeper_new)(void *shared, struct upkeep *upkeep);
     void (*tend)(void *keeper);

@@ -7,9 +7,11 @@
 
 #include "catalog/catalog.h"
 
-static const char *const kind_names[RULE_KINDS] = {"pack"};
+static const char *const kind_names[RULE_KINDS] = {"pack", "persist"};
+static const char *const adjectives[RULE_KINDS] = {"packed", "persisted"};
 static const char *const state_names[RULE_KINDS][RULE_STATES] = {
     [RULE_PACK] = {"announced", "packing", "packed", "unpacking", "retired"},
+    [RULE_PERSIST] = {"announced", "active", "complete", "retiring", "retired"},
 };
 
 const char *rule_kind_name(const struct rule *rule)
@@ -22,10 +24,14 @@ const char *rule_state_name(const struct rule *rule)
     return state_names[rule->kind][rule->state];
 }
 
-/* Patterns are bytes and JSON is Unicode, so what is not plain ASCII is percent-encoded. */
-static json_t *write_pattern(const struct pattern *pattern)
+const char *rule_adjective(const struct rule *rule)
 {
-    struct slice text = pattern_text(pattern);
+    return adjectives[rule->kind];
+}
+
+/* Users' texts are bytes and JSON is Unicode, so what is not plain ASCII is percent-encoded. */
+static json_t *write_text(struct slice text)
+{
     struct buf encoded = {0};
     for (size_t i = 0; i < text.len; i++) {
         unsigned char byte = (unsigned char)text.ptr[i];
@@ -40,8 +46,26 @@ static json_t *write_patterns(const struct pattern_list *list)
 {
     json_t *array = json_array();
     VEC_FOREACH (pattern, *list)
-        json_array_append_new(array, write_pattern(*pattern));
+        json_array_append_new(array, write_text(pattern_text(*pattern)));
     return array;
+}
+
+static json_t *write_rule(const struct rule *rule)
+{
+    json_t *json = json_pack("{ss ss ss si so}", "kind", rule_kind_name(rule), "id", rule->id,
+                             "state", rule_state_name(rule), "db", rule->db, "pattern",
+                             write_text(pattern_text(rule->pattern)));
+    if (rule->kind == RULE_PACK)
+        json_object_update_new(
+            json, json_pack("{so so sI sI sI}", "excludes", write_patterns(&rule->excludes),
+                            "leaving", write_patterns(&rule->leaving), "max_field",
+                            (json_int_t)rule->max_field, "max_value", (json_int_t)rule->max_value,
+                            "max_entries", (json_int_t)rule->max_entries));
+    else if (rule->kind == RULE_PERSIST)
+        json_object_update_new(json,
+                               json_pack("{so so}", "name", write_text(slice_of(rule->name)),
+                                         "definition", write_text(slice_of(rule->definition))));
+    return json;
 }
 
 void catalog_write(const struct catalog *catalog, struct buf *json)
@@ -50,14 +74,7 @@ void catalog_write(const struct catalog *catalog, struct buf *json)
     VEC_FOREACH (slot, catalog->copies)
         json_array_append_new(copies, json_integer(*slot));
     VEC_FOREACH (rule, catalog->rules)
-        json_array_append_new(
-            rules,
-            json_pack("{ss ss ss si so so so sI sI sI}", "kind", rule_kind_name(rule), "id",
-                      rule->id, "state", rule_state_name(rule), "db", rule->db, "pattern",
-                      write_pattern(rule->pattern), "excludes", write_patterns(&rule->excludes),
-                      "leaving", write_patterns(&rule->leaving), "max_field",
-                      (json_int_t)rule->max_field, "max_value", (json_int_t)rule->max_value,
-                      "max_entries", (json_int_t)rule->max_entries));
+        json_array_append_new(rules, write_rule(rule));
     json_t *root =
         json_pack("{si ss sI so so}", "format", CATALOG_FORMAT, "generation", catalog->generation,
                   "epoch", (json_int_t)catalog->epoch, "copies", copies, "rules", rules);
@@ -103,33 +120,55 @@ static size_t index_of(const char *name, const char *const *names, size_t count)
     return index;
 }
 
+static bool read_packing(json_t *json, struct rule *rule, struct error *err)
+{
+    json_t *excludes, *leaving;
+    json_int_t field, value, entries;
+    if (json_unpack(json, "{so so sI sI sI}", "excludes", &excludes, "leaving", &leaving,
+                    "max_field", &field, "max_value", &value, "max_entries", &entries) ||
+        !json_is_array(excludes) || !json_is_array(leaving) || field < 1 || field > UINT8_MAX ||
+        value < 1 || entries < 1)
+        return FAIL(err, "a rule has a missing or impossible list or limit");
+    rule->max_field = field;
+    rule->max_value = value;
+    rule->max_entries = entries;
+    return read_patterns(excludes, &rule->excludes, err) &&
+           read_patterns(leaving, &rule->leaving, err);
+}
+
+static bool read_persistence(json_t *json, struct rule *rule, struct error *err)
+{
+    const char *name, *definition;
+    if (json_unpack(json, "{ss ss}", "name", &name, "definition", &definition))
+        return FAIL(err, "a persist rule has no name or definition");
+    rule->name = evhttp_uridecode(name, 0, NULL);
+    rule->definition = evhttp_uridecode(definition, 0, NULL);
+    return true;
+}
+
 static bool read_rule(json_t *json, struct rule *rule, struct error *err)
 {
+    static bool (*const read_rest[RULE_KINDS])(json_t *, struct rule *, struct error *) = {
+        [RULE_PACK] = read_packing, [RULE_PERSIST] = read_persistence};
     const char *kind = "", *id, *state;
-    json_t *pattern, *excludes, *leaving;
-    json_int_t db, field, value, entries;
+    json_t *pattern;
+    json_int_t db;
     json_error_t why;
     json_unpack(json, "{ss}", "kind", &kind);
     rule->kind = index_of(kind, kind_names, RULE_KINDS);
     if (rule->kind == RULE_KINDS)
         return FAIL(err, "it has a rule of the kind '%s', which needs a newer keyfold",
                     quote(slice_of(kind)).text);
-    if (json_unpack_ex(json, &why, 0, "{ss ss sI so so so sI sI sI}", "id", &id, "state", &state,
-                       "db", &db, "pattern", &pattern, "excludes", &excludes, "leaving", &leaving,
-                       "max_field", &field, "max_value", &value, "max_entries", &entries))
+    if (json_unpack_ex(json, &why, 0, "{ss ss sI so}", "id", &id, "state", &state, "db", &db,
+                       "pattern", &pattern))
         return FAIL(err, "%s", quote(slice_of(why.text)).text);
     rule->state = index_of(state, state_names[rule->kind], RULE_STATES);
     rule->db = (int)db;
-    rule->max_field = field;
-    rule->max_value = value;
-    rule->max_entries = entries;
     if (rule->state == RULE_STATES || !read_name(id, rule->id, RULE_ID_LEN) || !*id || db < 0 ||
-        db > INT32_MAX || !json_is_array(excludes) || !json_is_array(leaving) || field < 1 ||
-        field > UINT8_MAX || value < 1 || entries < 1)
-        return FAIL(err, "a rule has an impossible state, id, database, list or limit");
+        db > INT32_MAX)
+        return FAIL(err, "a rule has an impossible state, id or database");
     rule->pattern = read_pattern(pattern, err);
-    return rule->pattern && read_patterns(excludes, &rule->excludes, err) &&
-           read_patterns(leaving, &rule->leaving, err);
+    return rule->pattern && read_rest[rule->kind](json, rule, err);
 }
 
 static bool read_catalog(json_t *root, struct catalog *catalog, struct error *err)

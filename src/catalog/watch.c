@@ -97,9 +97,12 @@ static void judge(struct watch *watch)
          * Writes acknowledged since then are in buckets, and need their rules. */
         restore(watch);
     } else if (current->generation[0]) {
-        if (current->rules.count)
+        struct catalog *left = catalog_salvage(current);
+        if (left->rules.count < current->rules.count)
             log_warn("Redis no longer has a catalog; the rules are gone");
-        adopt(watch, catalog_new());
+        adopt(watch, left);
+        if (left->rules.count)
+            restore(watch);
     }
     watch->continuity = continuity(watch->backend);
 }
@@ -305,4 +308,30 @@ bool watch_publish(struct watch *watch, struct catalog *next, struct error *err)
     bool published = store_publish(watch->backend, next, err);
     catalog_free(next);
     return published && watch_refresh(watch, err) && watch_await_followers(watch, err);
+}
+
+/* RULE_STATES removes it. */
+bool watch_step(struct watch *watch, const char *id, enum rule_state state, struct error *err)
+{
+    struct catalog *next = catalog_clone(watch->current);
+    struct rule *rule = catalog_rule_by_id(next, id);
+    if (!rule) {
+        catalog_free(next);
+        return FAIL(err, "another keyfold has removed the rule meanwhile");
+    }
+    if (state == RULE_STATES)
+        catalog_remove(next, rule);
+    else
+        rule->state = state;
+    return watch_publish(watch, next, err);
+}
+
+bool watch_remove(struct watch *watch, const char *id, struct error *err)
+{
+    if (!watch_step(watch, id, RULE_STATES, err))
+        return false;
+    struct catalog *last = catalog_clone(watch->current);
+    bool sound = last->rules.count || store_erase(watch->backend, last, err);
+    catalog_free(last);
+    return sound;
 }

@@ -53,5 +53,10 @@ void watch_release(struct watch *watch, struct catalog *catalog);
 /* Publishes `next`, which it frees, and waits until every follower has it. The caller must hold
  * no catalog. */
 MUST_CHECK bool watch_publish(struct watch *watch, struct catalog *next, struct error *err);
+/* The same for one rule's next step, and for its removal. A catalog is deleted with its last rule.
+ */
+MUST_CHECK bool watch_step(struct watch *watch, const char *id, enum rule_state state,
+                           struct error *err);
+MUST_CHECK bool watch_remove(struct watch *watch, const char *id, struct error *err);
 /* Waits until every follower has the current catalog or a later one. */
 MUST_CHECK bool watch_await_followers(struct watch *watch, struct error *err);

@@ -18,13 +18,14 @@ static const struct {
      "resident memory that no node may pass; default 90% of its machine"},
     {FLAG_DRY_RUN, "dry-run", NULL, "check and estimate, and change nothing"},
     {FLAG_REPAIR, "repair", NULL, "mend what can be mended without guessing at data"},
+    {FLAG_ALL, "all", NULL,
+     "also write the keys that count as saved, such as those older than the rule"},
     {FLAG_JSON, "json", NULL, "print one JSON document"},
 };
 
 static const char *const value_names[] = {
-    [SETTING_TEXT] = "TEXT", [SETTING_URL] = "URL",   [SETTING_ADDRESS] = "HOST:PORT",
-    [SETTING_COUNT] = "N",   [SETTING_SIZE] = "SIZE", [SETTING_DURATION] = "TIME",
-    [SETTING_SWITCH] = NULL,
+    [SETTING_TEXT] = "TEXT",     [SETTING_COUNT] = "N",   [SETTING_SIZE] = "SIZE",
+    [SETTING_DURATION] = "TIME", [SETTING_SWITCH] = NULL,
 };
 
 /* A subcommand's options, for getopt_long() and for its help. */
@@ -50,14 +51,14 @@ static void fill_menu(struct menu *menu, const struct subcommand *subcommand)
     for (size_t i = 0; i < COUNT_OF(flags); i++)
         if (subcommand->flags & flags[i].flag)
             offer(menu, flags[i].name, flags[i].value, flags[i].meaning, NULL, FIRST_FLAG + (int)i);
-    menu->names = mem_new(settings_count * sizeof(*menu->names));
-    for (size_t i = 0; i < settings_count; i++) {
-        const struct setting *setting = &settings_table[i];
+    menu->names = mem_new(settings_table.count * sizeof(*menu->names));
+    for (size_t i = 0; i < settings_table.count; i++) {
+        const struct setting *setting = &settings_table.items[i];
         for (size_t at = 0; setting->name[at] && at + 1 < NAME_ROOM; at++)
             menu->names[i][at] = (char)(setting->name[at] == '_' ? '-' : setting->name[at]);
         if (!setting->serve_only || (subcommand->flags & FLAG_SERVE_SETTINGS))
-            offer(menu, menu->names[i], value_names[setting->type], setting->meaning,
-                  setting->fallback, FIRST_SETTING + (int)i);
+            offer(menu, menu->names[i], setting->form ? setting->form : value_names[setting->type],
+                  setting->meaning, setting->fallback, FIRST_SETTING + (int)i);
     }
     offer(menu, "config", "FILE", "read settings from this INI file; flags override it", NULL,
           OPTION_CONFIG);
@@ -96,7 +97,7 @@ static bool take_setting(struct arguments *arguments, const struct setting *sett
     bag_add(&arguments->source.overrides, slice_of(setting->name));
     bag_add(&arguments->source.overrides, slice_of(value));
     bool valid =
-        settings_set(&trial, setting, slice_of(value), err) && (*value || FAIL(err, "it is empty"));
+        setting_set(&trial, setting, slice_of(value), err) && (*value || FAIL(err, "it is empty"));
     settings_deinit(&trial);
     return valid;
 }
@@ -115,7 +116,7 @@ static bool take_options(struct arguments *arguments, const struct menu *menu, i
                             ? (char[]){'-', (char)optopt, '\0'}
                             : quote(slice_split(&word, '=')).text);
         if (code >= FIRST_SETTING)
-            valid = take_setting(arguments, &settings_table[code - FIRST_SETTING],
+            valid = take_setting(arguments, &settings_table.items[code - FIRST_SETTING],
                                  optarg ? optarg : "yes", err);
         else if (code >= FIRST_FLAG)
             valid = take_flag(arguments, flags[code - FIRST_FLAG].flag, optarg ? optarg : "", err);
@@ -139,7 +140,7 @@ static bool take_operand(struct arguments *arguments, const struct subcommand *s
                           : "it needs a %s",
                     subcommand->operand);
     arguments->operand = words[0];
-    return check_pattern(words[0], err);
+    return strcmp(subcommand->operand, "PATTERN") != 0 || check_pattern(words[0], err);
 }
 
 int arguments_parse(struct arguments *arguments, const struct subcommand *subcommand, int argc,

@@ -1,8 +1,7 @@
-/* What the subcommands share: their table entry, their arguments, and how they report. */
+/* What the subcommands share: their table entry and their arguments. */
 #pragma once
 
-#include <jansson.h>
-
+#include "cli/report.h"
 #include "proxy/station.h"
 
 enum { EXIT_USAGE = 2 };
@@ -17,6 +16,7 @@ enum flag {
     FLAG_DRY_RUN = 1 << 5,
     FLAG_REPAIR = 1 << 6,
     FLAG_SERVE_SETTINGS = 1 << 7,
+    FLAG_ALL = 1 << 8,
 };
 
 struct arguments {
@@ -47,7 +47,7 @@ struct subcommand {
 };
 
 extern const struct subcommand serve_subcommand, pack_subcommand, unpack_subcommand,
-    verify_subcommand, status_subcommand;
+    flush_subcommand, unpersist_subcommand, verify_subcommand, status_subcommand;
 
 /* Returns -1 if the subcommand is to run, or else the exit status. Needs arguments_deinit() either
  * way. */
@@ -57,8 +57,5 @@ void arguments_deinit(struct arguments *arguments);
 
 /* Runs a subcommand's `work`, reports its failure if it fails, and returns the exit status. */
 int tool_run(const struct subcommand *subcommand, const struct arguments *arguments);
-void report_failure(const struct error *err, bool json);
-/* Prints the document and takes its reference. */
-void report_json(json_t *document);
-/* Users' bytes as a JSON string: as they are if UTF-8, and otherwise escaped as by quote(). */
-json_t *report_text(struct slice bytes);
+/* After a rule has gone: if it was the last, takes what keyfold added out of function libraries. */
+MUST_CHECK bool tool_tidy_up(struct tool *tool, struct error *err);

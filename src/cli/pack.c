@@ -6,7 +6,6 @@
 #include "cli/cli.h"
 #include "cli/progress.h"
 #include "pack/migration.h"
-#include "proxy/functions.h"
 
 static void warn(const char *text)
 {
@@ -121,8 +120,8 @@ static bool migrate(struct tool *tool, const struct arguments *arguments, bool p
         .warn = warn,
     };
     bool done = packing ? migration_pack(&migration, err) : migration_unpack(&migration, err);
-    if (done && !packing && !migration.dry_run && !tool->station.watch.current->rules.count)
-        done = functions_remove_guards(tool->station.backend, err);
+    if (done && !packing && !migration.dry_run)
+        done = tool_tidy_up(tool, err);
     progress_clear();
     if (done && migration.dry_run && tool->json)
         print_estimate_json(&migration);

@@ -30,24 +30,90 @@ static json_t *patterns_json(const struct pattern_list *list)
     return array;
 }
 
+static bool gather_packing(struct backend *backend, const struct rule *rule, json_t *report,
+                           struct error *err)
+{
+    struct counting counting = {
+        {rule, backend_own_lane(backend, rule->db, false), .done = on_tally}, .err = err};
+    features[rule->kind]->count(backend, &counting.tally);
+    while (!counting.finished)
+        loop_turn(backend->loop);
+    json_object_update_new(
+        report, json_pack("{so so sI sI}", "excludes", patterns_json(&rule->excludes), "leaving",
+                          patterns_json(&rule->leaving), "keys", (json_int_t)counting.tally.keys,
+                          "buckets", (json_int_t)counting.tally.buckets));
+    return !counting.failed;
+}
+
+static bool gather_persistence(struct backend *backend, const struct rule *rule, json_t *report,
+                               struct error *err)
+{
+    struct backlog backlog = {0};
+    bool read = backlog_read((struct site){backend, rule->id, rule->db}, &backlog, err);
+    json_object_update_new(
+        report,
+        json_pack("{so so sI sI sI sI}", "name", report_text(slice_of(rule->name)), "definition",
+                  report_text(slice_of(rule->definition)), "dirty", (json_int_t)backlog.waiting,
+                  "oldest_dirty_ms", (json_int_t)backlog.oldest_ms, "matched",
+                  (json_int_t)backlog.matched, "saved", (json_int_t)backlog.saved));
+    report_add_parked(report, &backlog);
+    backlog_deinit(&backlog);
+    return read;
+}
+
+static void print_packing(const json_t *rule)
+{
+    size_t i;
+    json_t *exclude;
+    printf("%s keys in %s buckets\n", units_count(NUMBER(rule, "keys")).text,
+           units_count(NUMBER(rule, "buckets")).text);
+    if (strcmp(TEXT(rule, "state"), "packed") != 0 ||
+        json_array_size(json_object_get(rule, "leaving")))
+        puts("    not finished: unless it is still running, run `keyfold pack` or `keyfold unpack` "
+             "again");
+    json_array_foreach (json_object_get(rule, "excludes"), i, exclude)
+        printf("    except '%s'\n", report_quote(exclude).text);
+    json_array_foreach (json_object_get(rule, "leaving"), i, exclude)
+        printf("    except '%s', once its keys have moved out\n", report_quote(exclude).text);
+}
+
+static void print_persistence(const json_t *rule)
+{
+    printf("as [persist %s]\n    %s dirty", TEXT(rule, "name"),
+           units_count(NUMBER(rule, "dirty")).text);
+    if (NUMBER(rule, "dirty"))
+        printf(", the oldest for %s", units_duration(NUMBER(rule, "oldest_dirty_ms")).text);
+    printf("; %s commands matched, %s rows saved\n", units_count(NUMBER(rule, "matched")).text,
+           units_count(NUMBER(rule, "saved")).text);
+    report_print_parked(rule);
+    if (strcmp(TEXT(rule, "state"), "announced") == 0)
+        puts("    not started: some connected proxy lacks it");
+    else if (strcmp(TEXT(rule, "state"), "active") == 0)
+        puts("    keys older than the rule are saved only when they change, or by `keyfold flush "
+             "--all`");
+    else if (strcmp(TEXT(rule, "state"), "complete") != 0)
+        puts("    not finished: unless it is still running, run `keyfold unpersist` again");
+}
+
+static const struct {
+    bool (*gather)(struct backend *backend, const struct rule *rule, json_t *report,
+                   struct error *err);
+    void (*print)(const json_t *report);
+} kinds[RULE_KINDS] = {
+    [RULE_PACK] = {gather_packing, print_packing},
+    [RULE_PERSIST] = {gather_persistence, print_persistence},
+};
+
 static bool gather_rules(struct backend *backend, const struct catalog *catalog, json_t *rules,
                          struct error *err)
 {
     VEC_FOREACH (rule, catalog->rules) {
-        struct counting counting = {
-            {rule, backend_own_lane(backend, rule->db, false), .done = on_tally}, .err = err};
-        features[rule->kind]->count(backend, &counting.tally);
-        while (!counting.finished)
-            loop_turn(backend->loop);
-        if (counting.failed)
+        json_t *report = json_pack("{ss so si ss}", "kind", rule_kind_name(rule), "pattern",
+                                   report_text(pattern_text(rule->pattern)), "db", rule->db,
+                                   "state", rule_state_name(rule));
+        json_array_append_new(rules, report);
+        if (!kinds[rule->kind].gather(backend, rule, report, err))
             return false;
-        json_array_append_new(
-            rules,
-            json_pack("{ss so si ss so so sI sI}", "kind", rule_kind_name(rule), "pattern",
-                      report_text(pattern_text(rule->pattern)), "db", rule->db, "state",
-                      rule_state_name(rule), "excludes", patterns_json(&rule->excludes), "leaving",
-                      patterns_json(&rule->leaving), "keys", (json_int_t)counting.tally.keys,
-                      "buckets", (json_int_t)counting.tally.buckets));
     }
     return true;
 }
@@ -62,7 +128,7 @@ static void note_proxy(json_t *by_process, const struct connection *connection,
                           report_text(connection->address), "stale", false);
         json_object_set_new(by_process, quote(connection->process).text, proxy);
     }
-    if (connection->announced.len)
+    if (connection->announced.len && slice_is(connection->role, ROLE_PROXY))
         json_object_set_new(proxy, "address", report_text(connection->announced));
     if (connection_is_stale(connection, catalog))
         json_object_set_new(proxy, "stale", json_true());
@@ -105,14 +171,6 @@ static bool gather_nodes(struct backend *backend, json_t *nodes, struct error *e
     return read;
 }
 
-static struct quoted text_of(const json_t *string)
-{
-    return quote((struct slice){json_string_value(string), json_string_length(string)});
-}
-
-#define TEXT(object, name) text_of(json_object_get(object, name)).text
-#define NUMBER(object, name) json_integer_value(json_object_get(object, name))
-
 static const json_t *heading(const json_t *status, const char *name, const char *title)
 {
     const json_t *list = json_object_get(status, name);
@@ -120,23 +178,15 @@ static const json_t *heading(const json_t *status, const char *name, const char 
     return list;
 }
 
-static void print_status(const json_t *status)
+static void print_status(const struct catalog *catalog, const json_t *status)
 {
-    size_t i, n;
-    json_t *item, *exclude;
+    size_t i;
+    json_t *item;
     const json_t *list = heading(status, "rules", "Rules");
     json_array_foreach (list, i, item) {
-        printf("  %s '%s' in db %lld: %s, %s keys in %s buckets\n", TEXT(item, "kind"),
-               TEXT(item, "pattern"), NUMBER(item, "db"), TEXT(item, "state"),
-               units_count(NUMBER(item, "keys")).text, units_count(NUMBER(item, "buckets")).text);
-        if (strcmp(TEXT(item, "state"), "packed") != 0 ||
-            json_array_size(json_object_get(item, "leaving")))
-            puts("    not finished: unless it is still running, run `keyfold pack` or `keyfold "
-                 "unpack` again");
-        json_array_foreach (json_object_get(item, "excludes"), n, exclude)
-            printf("    except '%s'\n", text_of(exclude).text);
-        json_array_foreach (json_object_get(item, "leaving"), n, exclude)
-            printf("    except '%s', once its keys have moved out\n", text_of(exclude).text);
+        printf("  %s '%s' in db %lld: %s, ", TEXT(item, "kind"), TEXT(item, "pattern"),
+               NUMBER(item, "db"), TEXT(item, "state"));
+        kinds[catalog->rules.items[i].kind].print(item);
     }
     list = heading(status, "proxies", "Proxies");
     json_array_foreach (list, i, item)
@@ -165,7 +215,7 @@ static bool status(struct tool *tool, UNUSED const struct arguments *arguments, 
     if (done && tool->json)
         report_json(json_incref(document));
     else if (done)
-        print_status(document);
+        print_status(catalog, document);
     json_decref(document);
     catalog_free(catalog);
     return done;

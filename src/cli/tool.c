@@ -1,26 +1,11 @@
-#include <stdio.h>
-
 #include "catalog/census.h"
 #include "cli/cli.h"
+#include "proxy/functions.h"
 
-void report_json(json_t *document)
+bool tool_tidy_up(struct tool *tool, struct error *err)
 {
-    json_dumpf(document, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(6));
-    putchar('\n');
-    json_decref(document);
-}
-
-json_t *report_text(struct slice bytes)
-{
-    json_t *text = json_stringn(bytes.len ? bytes.ptr : "", bytes.len);
-    return text ? text : json_string(quote(bytes).text);
-}
-
-void report_failure(const struct error *err, bool json)
-{
-    fprintf(stderr, "keyfold: %s\n", err->text);
-    if (json)
-        report_json(json_pack("{so}", "error", report_text(slice_of(err->text))));
+    return tool->station.watch.current->rules.count ||
+           functions_remove_guards(tool->station.backend, err);
 }
 
 int tool_run(const struct subcommand *subcommand, const struct arguments *arguments)

@@ -31,9 +31,7 @@ struct own_key bucket_key(const struct rule *rule, struct bucket bucket)
 
 struct own_key due_key(const struct rule *rule, int slot)
 {
-    struct own_key key = own_key("d", slot);
-    own_key_extend(&key, slice_of(rule->id));
-    return key;
+    return rule_key("d", slot, rule->id);
 }
 
 struct own_key bucket_glob(const struct rule *rule)

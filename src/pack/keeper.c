@@ -64,7 +64,7 @@ static void on_settings(struct batch *batch)
         keeper->config_refused_ms = keeper->asked_ms;
     bool worse =
         (now.evicts_any && !before.evicts_any) || (now.other_events && !before.other_events);
-    if (worse && catalog_has_rules(keeper->upkeep->watch->current, -1) &&
+    if (worse && catalog_has_kind(keeper->upkeep->watch->current, RULE_PACK) &&
         !conditions_allow_packing(now, &err))
         log_warn("keys are packed, but %s", err.text);
 }
@@ -85,7 +85,7 @@ static void ask(struct keeper *keeper)
 static void refresh(struct timer *timer)
 {
     struct keeper *keeper = CONTAINER_OF(timer, struct keeper, refresh);
-    bool packing = catalog_has_rules(keeper->upkeep->watch->current, -1);
+    bool packing = catalog_has_kind(keeper->upkeep->watch->current, RULE_PACK);
     timer_start(timer, packing ? REFRESH_MS : REFRESH_MS / 10);
     if (packing && !keeper->settings.pending && !keeper->clocks.pending)
         ask(keeper);
@@ -103,7 +103,7 @@ static bool breathe(struct pace *pace, int64_t moved, struct error *err)
     keeper->rest_owed_us = MIN_OF(keeper->rest_owed_us, 0);
     keeper->working_since_us = clock_us();
     err->text[0] = '\0';
-    return going_on && keeper->catalog == upkeep->watch->current;
+    return going_on && keeper->catalog == upkeep->watch->current && keeper->crew == upkeep->crew;
 }
 
 static void on_due(struct pace *pace, int slot)
@@ -148,7 +148,7 @@ void keeper_tend(void *context)
     struct keeper *keeper = context;
     struct watch *watch = keeper->upkeep->watch;
     if (!keeper->upkeep->leader || clock_ms() < keeper->next_survey_ms ||
-        !catalog_has_rules(watch->current, -1))
+        !catalog_has_kind(watch->current, RULE_PACK))
         return;
     keeper->catalog = watch_hold(watch->current);
     if (keeper->pace.serial != keeper->catalog->serial || keeper->crew != keeper->upkeep->crew)

@@ -177,6 +177,11 @@ static bool draft_rule(struct run *run, struct error *err)
     run->rule = rule;
     rule->max_value = MAX_OF(run->conditions.max_value, 1);
     rule->max_entries = MAX_OF(run->conditions.max_entries, 1);
+    VEC_FOREACH (other, run->own->rules)
+        if (is_new && other->kind != RULE_PACK && rule_applies(other, rule->db) &&
+            rule_overlaps(rule, other->pattern) &&
+            !pattern_list_add(&rule->excludes, pattern_text(other->pattern), err))
+            return false;
     for (size_t i = 0; i < bag_count(migration->excludes); i++) {
         struct slice text = bag_at(migration->excludes, i);
         if (!pattern_list_has(&rule->excludes, text) &&
@@ -228,7 +233,7 @@ static bool check_prefix(struct run *run, struct error *err)
     run->head_start = mover_new(backend, run->rule, run->conditions, &run->pace);
     run->migration->progress.activity = "scanning";
     run->migration->progress.show(&run->migration->progress);
-    return catalog_has_rules(run->watch->current, -1) ||
+    return catalog_has_kind(run->watch->current, RULE_PACK) ||
            prefix_check_unused(backend, INT64_MAX,
                                &(struct prefix_onlooker){run->rule->db, gather, run,
                                                          !run->watch->current->rules.count},

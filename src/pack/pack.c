@@ -11,7 +11,7 @@
 
 enum { LAYOUT_UNUSED_MS = 10 * 60 * 1000 };
 
-static void *shared_new(const struct commands *commands)
+static void *shared_new(const struct commands *commands, UNUSED const void *config)
 {
     struct pack_shared *shared = mem_new(sizeof(*shared));
     shared->verbs = mem_new(commands->all.count * sizeof(*shared->verbs));
@@ -121,7 +121,7 @@ static enum job_path plan(void *context, struct job *job)
     else if (verb->write && writes_plan(verb->write, job))
         path = PATH_WRITE;
     else if (job->command->flags & COMMAND_READONLY)
-        path = PATH_SLOW_READ;
+        path = PATH_SLOW;
     *(struct pack_job *)&job->scratch = (struct pack_job){local, path};
     return path;
 }

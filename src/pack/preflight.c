@@ -10,17 +10,13 @@ static bool check_overlap(const struct catalog *catalog, const struct rule *rule
     if (key_is_reserved(text))
         return FAIL(err, "keys that start with " RESERVED_PREFIX
                          " are keyfold's own, and cannot be packed");
-    VEC_FOREACH (other, catalog->rules) {
-        if (strcmp(other->id, rule->id) != 0 && rule_applies(other, rule->db) &&
-            rule_overlaps(other, rule->pattern) && rule_overlaps(rule, other->pattern))
-            return FAIL(err,
-                        "'%s' overlaps the %s rule '%s', and a key can be under only one. Have the "
-                        "wider of the two leave out the other's pattern with --exclude, or unpack "
-                        "that rule first",
-                        quote(text).text, rule_kind_name(other),
-                        quote(pattern_text(other->pattern)).text);
-    }
-    return true;
+    const struct rule *other = catalog_find_overlap(catalog, rule);
+    return !other ||
+           FAIL(
+               err,
+               "'%s' overlaps the %s rule '%s', and a key can be under only one. Have the wider of "
+               "the two leave out the other's pattern with --exclude, or unpack that rule first",
+               quote(text).text, rule_kind_name(other), quote(pattern_text(other->pattern)).text);
 }
 
 /* Freed memory goes back only when whole pages are free, so count on all that is added and nothing

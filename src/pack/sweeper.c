@@ -137,7 +137,7 @@ static void begin_round(struct timer *timer)
     int64_t now = timer->loop->now_ms;
     sweeper->catalog = watch_hold(sweeper->watch->current);
     batch_clear(&sweeper->reads);
-    int rung = catalog_has_rules(sweeper->catalog, -1) ? 0 : SLOTS_PER_ROUND;
+    int rung = catalog_has_kind(sweeper->catalog, RULE_PACK) ? 0 : SLOTS_PER_ROUND;
     for (int i = 0; i < SLOT_COUNT && rung < SLOTS_PER_ROUND; i++) {
         int slot = slot_scattered(sweeper->next_slot);
         sweeper->next_slot = (sweeper->next_slot + 1) % SLOT_COUNT;

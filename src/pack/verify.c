@@ -50,8 +50,9 @@ static const struct rule *owner_of(const struct catalog *catalog, int db, struct
                                    struct bucket *bucket, bool *is_bucket)
 {
     VEC_FOREACH (rule, catalog->rules) {
-        *is_bucket = bucket_from_key(rule, key, bucket);
-        if (rule->db == db && (*is_bucket || bucket_is_due_key(rule, key)))
+        *is_bucket = rule->kind == RULE_PACK && bucket_from_key(rule, key, bucket);
+        if (rule->db == db && (rule->kind == RULE_PACK ? *is_bucket || bucket_is_due_key(rule, key)
+                                                       : rule_owns(rule, key)))
             return rule;
     }
     return NULL;
@@ -65,7 +66,7 @@ static void take_own_key(struct inspection *inspection, int db, struct slice key
     const struct rule *rule = owner_of(inspection->catalog, db, key, &bucket, &is_bucket);
     bool beside_catalog = slice_starts(key, SLICE(RESERVED_PREFIX "catalog:")) ||
                           slice_starts(key, SLICE(RESERVED_PREFIX "scripts:"));
-    if (rule && rule->state != RULE_RETIRED)
+    if (rule && rule->kind == RULE_PACK && rule->state != RULE_RETIRED)
         inspection_add(inspection, is_bucket ? SUBJECT_BUCKET : SUBJECT_DUE_INDEX, rule, key);
     else if (!rule && !prefix_is_own(key))
         verification->report(

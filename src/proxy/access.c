@@ -56,6 +56,11 @@ void access_check(struct request *request)
     struct job *job = &request->job;
     struct backend *backend = request_worker(request)->backend;
     struct slice args = buf_slice(&job->request.raw);
+    if (job->command->own) {
+        job->notes.len = 0;
+        resp_add_command(&job->notes, job->command->own->counts_as, request_arg(request, 1));
+        args = buf_slice(&job->notes);
+    }
     job->out.len = 0;
     resp_add_array(&job->out, 3 + (size_t)resp_next(&args).number);
     resp_add_text(&job->out, "ACL");
@@ -66,7 +71,7 @@ void access_check(struct request *request)
         .request = buf_slice(&job->out),
         .lane = job->own_lane,
         .slot = request_slot(request),
-        .flags = CALL_REPEATABLE | (request->bulky ? CALL_PRIVATE : 0),
+        .flags = CALL_REPEATABLE | (request->job.bulky ? CALL_PRIVATE : 0),
         .done = on_verdict,
     };
     backend_send(backend, &job->call);

@@ -3,14 +3,6 @@
 #include "proxy/discovery.h"
 #include "resp/write.h"
 
-extern const char lua_proxy_nudge[];
-static struct script nudge_script;
-
-__attribute__((constructor)) static void init_scripts(void)
-{
-    script_init(&nudge_script, "allow-oom", lua_proxy_nudge);
-}
-
 struct batch *admin_to_primaries(struct request *request, unsigned flags)
 {
     struct batch *batch = request_batch(request, request->job.lane);
@@ -95,8 +87,8 @@ const char *admin_objection(const struct request *request)
 {
     const char *objection = NULL;
     VEC_FOREACH (rule, request->job.catalog->rules)
-        for (size_t i = 2;
-             i + 1 < request_arg_count(request) && rule->state != RULE_RETIRED && !objection;
+        for (size_t i = 2; i + 1 < request_arg_count(request) && rule->state != RULE_RETIRED &&
+                           features[rule->kind]->objection && !objection;
              i += 2)
             objection = features[rule->kind]->objection(
                 request_worker(request)->server->shared[rule->kind], request_arg(request, i),
@@ -145,75 +137,4 @@ void admin_shard_channels(struct request *request)
                 "PUBSUB SHARDNUMSUB %b", request_arg(request, i));
     }
     batch_start(batch, on_channels);
-}
-
-/* WAIT */
-
-static void on_waited(struct batch *batch)
-{
-    struct request *request = batch->owner;
-    int64_t least[] = {INT64_MAX, INT64_MAX};
-    size_t width = request_is(request, "wait") ? 1 : 2;
-    request->client->profile.blocked = false;
-    for (size_t i = 0; i < batch->count; i++) {
-        struct slice reply = batch_reply(batch, i);
-        if (batch_step(batch, i)->call.more_replies && !resp_is_error(reply))
-            resp_take(&reply);
-        if (resp_is_error(reply)) {
-            request_reply(request, resp_take(&reply));
-            return;
-        }
-        if (width > 1)
-            resp_next(&reply);
-        for (size_t n = 0; n < width; n++) {
-            int64_t count = resp_next(&reply).number;
-            least[n] = MIN_OF(least[n], count);
-        }
-    }
-    if (width > 1)
-        resp_add_array(&request->job.reply, width);
-    for (size_t n = 0; n < width; n++)
-        resp_add_int(&request->job.reply, least[n]);
-    request_finish(request);
-}
-
-/* A random one, so that trying again avoids a slot that is in migration. */
-static int some_slot_of(const struct node *node)
-{
-    int start = (int)(random_u64() % SLOT_COUNT);
-    for (int i = 0; i < SLOT_COUNT; i++)
-        if (node->backend->owners[(start + i) % SLOT_COUNT] == node)
-            return (start + i) % SLOT_COUNT;
-    return SLOT_ANY;
-}
-
-static void add_nudge(struct batch *batch, struct node *node)
-{
-    int slot = some_slot_of(node);
-    if (slot == SLOT_ANY)
-        return;
-    struct own_key key = own_key("wait", slot);
-    struct step *step = batch_add_node(batch, node, CALL_BLOCKING);
-    step->call.more_replies = 1;
-    resp_add_command(&step->request, "EVAL %b 1 %b 1", buf_slice(&nudge_script.body),
-                     OWN_KEY_SLICE(key));
-}
-
-void admin_wait(struct request *request)
-{
-    struct client *client = request->client;
-    struct batch *batch = request_batch(request, request->job.own_lane);
-    uint64_t elsewhere = client->written_nodes;
-    VEC_FOREACH (primary, batch->backend->primaries)
-        elsewhere &= ~(UINT64_C(1) << (*primary)->index % 64);
-    /* If a node that it wrote to has been replaced, any primary may be the successor. */
-    VEC_FOREACH (primary, batch->backend->primaries)
-        if (elsewhere || (client->written_nodes >> (*primary)->index % 64 & 1))
-            add_nudge(batch, *primary);
-    if (batch->count == 0)
-        batch_add(batch, SLOT_ANY, CALL_BLOCKING);
-    for (size_t i = 0; i < batch->count; i++)
-        buf_add(&batch_step(batch, i)->request, buf_slice(&request->job.request.raw));
-    if (request_begin_blocking(request))
-        batch_start(batch, on_waited);
 }

@@ -12,8 +12,6 @@ void admin_config_set(struct request *request);
 /* Why a CONFIG SET must not be run, or NULL. */
 const char *admin_objection(const struct request *request);
 void admin_shard_channels(struct request *request);
-/* WAIT and WAITAOF. */
-void admin_wait(struct request *request);
 
 /* Fills the request's batch with the command, for every primary, in the client's lane. */
 struct batch *admin_to_primaries(struct request *request, unsigned flags);

@@ -3,6 +3,7 @@
 #include "proxy/functions.h"
 #include "proxy/hold.h"
 #include "proxy/keyspace.h"
+#include "proxy/replicas.h"
 #include "proxy/scripting.h"
 #include "proxy/session.h"
 #include "proxy/transaction.h"
@@ -13,15 +14,24 @@ enum { MOST_GLANCES = 32 };
 
 struct member {
     struct request *request;
-    enum { MEMBER_SENT, MEMBER_GLANCED, MEMBER_SCRIPT, MEMBER_AFTER, MEMBER_ANSWERED } role;
+    enum {
+        MEMBER_SENT,
+        MEMBER_GLANCED,
+        MEMBER_EMBEDDED,
+        MEMBER_SCRIPT,
+        MEMBER_AFTER,
+        MEMBER_ANSWERED
+    } role;
 };
 
 struct exec {
     VEC(struct member) members;
     VEC(int) dbs; /* each that a command may run in, the client's first */
     int slot;
-    bool writes, bulky, needs_pins;
-    size_t next; /* the member to prepare, and later to run afterwards */
+    bool writes, bulky, embeds, mixed;
+    bool needs_user;           /* Redis checks some of it against the user only as it runs */
+    unsigned sent[RULE_KINDS]; /* for each feature's `embed` */
+    size_t next;               /* the member to prepare, and later to run afterwards */
     bool advancing, advanced;
 };
 
@@ -83,7 +93,7 @@ static void reply_with_members(struct request *request)
     resp_add_array(&request->job.reply, exec->members.count);
     VEC_FOREACH (member, exec->members)
         buf_add(&request->job.reply, buf_slice(&member->request->job.reply));
-    request_finish(request);
+    replicas_finish(request);
 }
 
 static void run_afterwards(struct request *request, struct member *member);
@@ -112,10 +122,12 @@ static enum job_end distribute(struct request *request, struct slice results)
     resp_next(&results);
     VEC_FOREACH (member, exec->members) {
         struct request *child = member->request;
-        if (member->role == MEMBER_GLANCED) {
+        if (member->role == MEMBER_GLANCED || member->role == MEMBER_EMBEDDED) {
             enum job_end end = features[child->rule->kind]->digest(
                 worker->locals[child->rule->kind], &child->job, &results);
-            worst = worst == JOB_PIN || end == JOB_DONE ? worst : end;
+            /* What has run with pins is not run again: its error stands. */
+            worst = worst == JOB_PIN || end == JOB_DONE || request->hold ? worst : end;
+            request->job.replicas = MAX_OF(request->job.replicas, child->job.replicas);
         } else if (member->role == MEMBER_SCRIPT) {
             scripting_take_reply(child, resp_take(&results));
         } else if (member->role == MEMBER_SENT) {
@@ -166,8 +178,7 @@ static void on_executed(struct call *call, enum call_outcome outcome, struct sli
             return;
         }
         if (exec->writes)
-            client->written_nodes |=
-                UINT64_C(1) << backend_owner(client->worker->backend, exec->slot)->index % 64;
+            replicas_note_write(client, exec->slot);
         transaction_end(client);
         request->on_child = on_ran_afterwards;
         on_ran_afterwards(request, NULL);
@@ -176,13 +187,18 @@ static void on_executed(struct call *call, enum call_outcome outcome, struct sli
 
 /* Sending */
 
-static size_t write_member(struct worker *worker, struct member *member, bool glancing,
-                           struct buf *out)
+static size_t write_member(struct exec *exec, struct member *member, bool glancing, struct buf *out)
 {
     struct request *child = member->request;
+    struct worker *worker = request_worker(child);
     size_t count = 1;
     if (member->role == MEMBER_AFTER || member->role == MEMBER_ANSWERED)
         return 0;
+    if (member->role == MEMBER_EMBEDDED) {
+        enum rule_kind kind = request_kind(child);
+        features[kind]->embed(worker->locals[kind], &child->job, &exec->sent[kind], out);
+        return 1;
+    }
     if (member->role == MEMBER_SCRIPT) {
         scripting_write(child, child->job.lane->own || scripting_brings_body(child), out);
         return 1;
@@ -212,7 +228,7 @@ static void send_all(struct request *request, bool glancing)
         transaction->link ? transaction_align_link(transaction, job->lane->db, &job->out) : 0;
     resp_add_command(&job->out, "MULTI");
     VEC_FOREACH (member, exec->members)
-        count += write_member(worker, member, glancing, &job->out);
+        count += write_member(exec, member, glancing, &job->out);
     /* Others use the connection next. */
     if (exec->dbs.count > 1) {
         resp_add_command(&job->out, "SELECT %i", (int64_t)job->lane->db);
@@ -222,7 +238,7 @@ static void send_all(struct request *request, bool glancing)
     job->call = (struct call){
         .request = buf_slice(&job->out),
         .more_replies = count + 1,
-        .lane = glancing ? job->own_lane : job->lane,
+        .lane = glancing || exec->embeds ? job->own_lane : job->lane,
         .via = transaction->link,
         .slot = exec->slot,
         .flags = (exec->writes ? 0 : CALL_REPEATABLE) | (exec->bulky ? CALL_PRIVATE : 0),
@@ -252,7 +268,7 @@ static void pin_or_glance(struct request *request)
     bool ruled = false;
     VEC_FOREACH (member, exec->members)
         ruled |= member->request->rule != NULL;
-    if (ruled && !exec->writes && !exec->needs_pins && exec->dbs.count == 1 &&
+    if (ruled && !exec->writes && !exec->needs_user && !exec->mixed && exec->dbs.count == 1 &&
         !transaction->watches.count && !transaction->must_pin) {
         send_all(request, true);
         return;
@@ -263,6 +279,8 @@ static void pin_or_glance(struct request *request)
     for (size_t i = 0; i < exec->members.count && request->job.catalog->rules.count; i++) {
         const struct job *job = &exec->members.items[i].request->job;
         VEC_FOREACH (key, job->keys) {
+            if (job->needs_no_pin && key->rule && features[key->rule->kind]->interposes)
+                continue;
             hold_add(request->hold, key->db, key->name, job->command->flags & COMMAND_DENYOOM);
             for (size_t n = 0; exec->dbs.count > 1 && n < exec->dbs.count; n++)
                 hold_add(request->hold, exec->dbs.items[n], key->name, false);
@@ -297,6 +315,8 @@ static int role_of(struct request *child)
 {
     const struct verb *verb = child->verb;
     bool on_cluster = request_worker(child)->backend->cluster;
+    if (request_is_interposed(child))
+        return MEMBER_EMBEDDED;
     if (request_is_script(child))
         return MEMBER_SCRIPT;
     if (!verb || !verb->run || verb->in_multi == IN_MULTI_SENT)
@@ -340,7 +360,8 @@ static void gather_members(struct request *request, struct exec *exec)
             (struct member){child, request_resolve(child, db) ? role_of(child) : MEMBER_ANSWERED});
         struct member *member = &exec->members.items[i];
         bool writes = member->role == MEMBER_SCRIPT ||
-                      (member->role == MEMBER_SENT && request_may_write(child));
+                      ((member->role == MEMBER_SENT || member->role == MEMBER_EMBEDDED) &&
+                       request_may_write(child));
         if (member->role == MEMBER_AFTER && child->verb->in_multi == IN_MULTI_LISTING)
             listing = child;
         else if (listing &&
@@ -355,14 +376,54 @@ static void gather_members(struct request *request, struct exec *exec)
         else if (child->job.keys.count && !backend_joins(backend, exec->slot, request_slot(child)))
             resp_add_error(&request->job.reply, CROSSSLOT_ERROR);
         exec->writes |= writes;
-        exec->bulky |= child->bulky;
-        /* Redis checks SORT's patterns against the user only as it runs, and a glance runs as
-         * keyfold's. */
-        exec->needs_pins |=
+        exec->bulky |= child->job.bulky;
+        exec->embeds |= member->role == MEMBER_EMBEDDED;
+        exec->mixed |= child->mixed;
+        exec->needs_user |=
             member->role == MEMBER_SCRIPT ||
             (child->verb && (child->verb->traits & VERB_SORTS) && !child->job.lane->own);
         note_select(exec, child, &db);
     }
+}
+
+/* A SELECT may fail, and leave a command on a key that it was not planned for. */
+static bool selects_among_interposed(struct request *request, const struct exec *exec)
+{
+    for (size_t i = 0; exec->dbs.count > 1 && i < exec->members.count; i++) {
+        VEC_FOREACH (key, exec->members.items[i].request->job.keys) {
+            VEC_FOREACH (db, exec->dbs) {
+                const struct rule *rule =
+                    worker_rule_for(request_worker(request), request->job.catalog, *db, key->name);
+                if (rule && features[rule->kind]->interposes)
+                    return true;
+            }
+        }
+    }
+    return false;
+}
+
+/* Plans what features interpose on, and then goes on, unless the whole has to be refused. */
+static void vet(struct request *request)
+{
+    struct exec *exec = request->state;
+    const struct link *link = request->client->transaction->link;
+    bool as_own = exec->embeds || (link && link->lane->own);
+    VEC_FOREACH (member, exec->members) {
+        if (member->role == MEMBER_EMBEDDED && !request_plan_interposed(member->request, true)) {
+            abort_with(request, buf_slice(&member->request->job.reply));
+            return;
+        }
+    }
+    if (selects_among_interposed(request, exec))
+        abort_with(request, SLICE("-ERR keyfold: SELECT is not supported in a transaction on "
+                                  "persisted or spread keys\r\n"));
+    else if (as_own && exec->needs_user && !request->job.lane->own)
+        abort_with(request, SLICE("-ERR keyfold: for this user, a script or SORT is not supported "
+                                  "in a transaction that has persisted keys or follows WATCH\r\n"));
+    else if (as_own && link && !link->lane->own)
+        fail_watch(request);
+    else
+        each_member(request, prepare, pin_or_glance);
 }
 
 void transaction_exec(struct request *request)
@@ -381,7 +442,7 @@ void transaction_exec(struct request *request)
             transaction_end(request->client);
             request_finish(request);
         } else {
-            each_member(request, prepare, pin_or_glance);
+            vet(request);
         }
     }
 }

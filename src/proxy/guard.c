@@ -59,9 +59,11 @@ static void add_u32(struct buf *out, uint32_t value)
     out->len += 4;
 }
 
-static void add_pattern(struct buf *out, int db, const struct pattern *pattern)
+static void add_pattern(struct buf *out, int db, const char *adjective,
+                        const struct pattern *pattern)
 {
     add_u32(out, (uint32_t)db);
+    buf_add(out, (struct slice){adjective, strlen(adjective) + 1});
     add_u32(out, (uint32_t)pattern_prefix(pattern).len);
     buf_add(out, pattern_prefix(pattern));
     size_t length_at = out->len;
@@ -73,13 +75,14 @@ static void add_pattern(struct buf *out, int db, const struct pattern *pattern)
 static void add_shapes(struct buf *out, const struct commands *commands)
 {
     add_u32(out, (uint32_t)-2);
+    buf_add_byte(out, 0);
     add_u32(out, 0);
     size_t length_at = out->len;
     add_u32(out, 0);
     VEC_FOREACH (each, commands->all) {
         const struct command *command = *each;
         const struct key_spec *spec = command->specs.items;
-        if (command->parent || command->subcommands.count ||
+        if (command->own || command->parent || command->subcommands.count ||
             (command->flags & COMMAND_MOVABLE_KEYS))
             continue;
         if (!command->specs.count || (command->flags & COMMAND_CHANNELS))
@@ -98,11 +101,12 @@ struct slice policy_for(struct policy *policy, const struct catalog *catalog,
         policy->bytes.len = 0;
         add_u32(&policy->bytes, 0);
         VEC_FOREACH (rule, catalog->rules) {
-            if (rule->state == RULE_RETIRED)
+            if (rule->state == RULE_RETIRED ||
+                (rule->kind == RULE_PERSIST && rule->state == RULE_ANNOUNCED))
                 continue;
-            add_pattern(&policy->bytes, rule->db, rule->pattern);
+            add_pattern(&policy->bytes, rule->db, rule_adjective(rule), rule->pattern);
             VEC_FOREACH (exclude, rule->excludes)
-                add_pattern(&policy->bytes, -1, *exclude);
+                add_pattern(&policy->bytes, -1, "", *exclude);
         }
         policy->rules_end = policy->bytes.len;
         add_shapes(&policy->bytes, commands);

@@ -3,7 +3,7 @@
  * so line numbers in errors stay true, and is the same whatever the rules. Those come with each
  * call, as a last argument, the policy:
  *
- *     db:4  { db:4  length:4 prefix  length:4 Lua pattern }
+ *     db:4  { db:4  adjective 00  length:4 prefix  length:4 Lua pattern }
  *
  * Each item is a rule or, with db -1, an exclude of the rule before.
  * A user may lack COMMAND GETKEYS. For other users than keyfold's, a last item with db -2 therefore

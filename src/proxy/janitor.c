@@ -85,7 +85,8 @@ static void spread_catalog(struct janitor *janitor)
     const struct catalog *catalog = janitor->station.watch.current;
     bool at_rest = janitor->upkeep.leader && catalog->rules.count;
     VEC_FOREACH (rule, catalog->rules)
-        at_rest &= rule->state == RULE_SETTLED && !rule->leaving.count;
+        at_rest &=
+            (rule->state == RULE_SETTLED || rule->kind == RULE_PERSIST) && !rule->leaving.count;
     if (!at_rest || store_is_complete(catalog, janitor->station.backend)) {
         janitor->uncopied_since_ms = clock_ms();
     } else if (clock_ms() - janitor->uncopied_since_ms > COPY_AFTER_MS) {
@@ -135,7 +136,8 @@ static void *run(void *mailbox)
     while (rest(&janitor->upkeep, TICK_US)) {
         spread_catalog(janitor);
         for (int kind = 0; kind < RULE_KINDS; kind++)
-            features[kind]->tend(janitor->keepers[kind]);
+            if (janitor->keepers[kind])
+                features[kind]->tend(janitor->keepers[kind]);
     }
     return NULL;
 }
@@ -143,15 +145,21 @@ static void *run(void *mailbox)
 bool janitor_start(struct janitor *janitor, struct server *server, struct error *err)
 {
     janitor->server = server;
-    if (!station_open(&janitor->station, &server->uplink, ROLE_JANITOR, NULL, err))
+    const char *badge = features[RULE_PERSIST]->badge(server->shared[RULE_PERSIST]);
+    if (!station_open(&janitor->station, &server->uplink, ROLE_JANITOR, *badge ? badge : NULL, err))
         return false;
     janitor->upkeep.watch = &janitor->station.watch;
     janitor->upkeep.rest = rest;
     janitor->uncopied_since_ms = clock_ms();
     retune(janitor);
     learn_rights(janitor);
-    for (int kind = 0; kind < RULE_KINDS; kind++)
-        janitor->keepers[kind] = features[kind]->keeper_new(server->shared[kind], &janitor->upkeep);
+    for (int kind = 0; kind < RULE_KINDS; kind++) {
+        if (features[kind]->keeper_new)
+            janitor->keepers[kind] =
+                features[kind]->keeper_new(server->shared[kind], &janitor->upkeep);
+        if (features[kind]->enrol && !features[kind]->enrol(janitor->keepers[kind], err))
+            return false;
+    }
     return mailbox_open(&janitor->mailbox, janitor->station.loop, receive, err) &&
            mailbox_start(&janitor->mailbox, run, err);
 }

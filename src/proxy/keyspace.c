@@ -280,18 +280,37 @@ bool keyspace_flush_hits_catalog(const struct request *request)
            (request_is(request, "flushall") || request->job.lane->db == 0);
 }
 
-void keyspace_flush(struct request *request)
+static void flush(struct request *request)
 {
     struct job *job = &request->job;
-    struct slice mode = request_arg(request, 1);
-    if (request_arg_count(request) > 2 ||
-        (request_arg_count(request) == 2 && !slice_is(mode, "sync") && !slice_is(mode, "async"))) {
-        request_fail(request, SYNTAX_ERROR);
-    } else if (keyspace_flush_hits_catalog(request)) {
+    if (keyspace_flush_hits_catalog(request)) {
         struct batch *batch = request_batch(request, request_worker(request)->backend->control);
         store_add_flush(batch, job->catalog, job->request.args.items, job->request.args.count);
         batch_start(batch, on_flushed);
     } else {
         batch_start(admin_to_primaries(request, 0), on_flushed);
     }
+}
+
+static void on_drained(struct drainage *drainage, struct slice error)
+{
+    if (error.len)
+        request_reply(drainage->owner, error);
+    else
+        flush(drainage->owner);
+}
+
+void keyspace_flush(struct request *request)
+{
+    struct slice mode = request_arg(request, 1);
+    if (request_arg_count(request) > 2 ||
+        (request_arg_count(request) == 2 && !slice_is(mode, "sync") && !slice_is(mode, "async"))) {
+        request_fail(request, SYNTAX_ERROR);
+        return;
+    }
+    struct drainage *drainage = request_new_state(request, sizeof(*drainage), free);
+    *drainage = (struct drainage){request->job.catalog,
+                                  request_is(request, "flushall") ? -1 : request->job.lane->db,
+                                  on_drained, request};
+    features[RULE_PERSIST]->drain(request_worker(request)->locals[RULE_PERSIST], drainage);
 }

@@ -67,8 +67,10 @@ static bool can_ride(const struct request *leader, const struct request *request
                                     request->job.lane);
     return request->route == ROUTE_FEATURE && request->job.lane->own &&
            leader->rule == request->rule && !leader->hold &&
-           features[request->rule->kind]->can_follow(worker->locals[request->rule->kind],
-                                                     &leader->job, &request->job);
+           request_kind(leader) == request_kind(request) &&
+           features[request_kind(request)]->can_follow &&
+           features[request_kind(request)]->can_follow(worker->locals[request_kind(request)],
+                                                       &leader->job, &request->job);
 }
 
 static void set_chained(struct request *request)

@@ -14,18 +14,48 @@ enum {
     MOST_KEYS = 100 * 1000,
 };
 
+static void note_rule(struct request *request, const struct rule *rule)
+{
+    request->mixed |= rule && request->rule && rule->kind != request->rule->kind;
+    if (rule && (!request->rule ||
+                 features[rule->kind]->interposes > features[request->rule->kind]->interposes))
+        request->rule = rule;
+}
+
+static const struct rule *rule_for(struct request *request, int db, struct slice name)
+{
+    const struct command *command = request->job.command;
+    const struct rule *rule =
+        command->flags & COMMAND_CHANNELS
+            ? NULL
+            : worker_rule_for(request_worker(request), request->job.catalog, db, name);
+    return rule && command->own && (int)rule->kind != command->owner ? NULL : rule;
+}
+
+void request_find_rules(struct request *request, bool pinned)
+{
+    request->rule = NULL;
+    request->mixed = false;
+    VEC_FOREACH (key, request->job.keys) {
+        key->rule = rule_for(request, key->db, key->name);
+        if (key->rule && pinned && !features[key->rule->kind]->interposes)
+            key->rule = NULL;
+        if (key->rule)
+            key->slot = slot_of(key->name);
+        note_rule(request, key->rule);
+    }
+}
+
 static void add_key(struct request *request, size_t position, int db)
 {
     struct job *job = &request->job;
     struct slice name = job->request.args.items[position];
     bool is_key = !(job->command->flags & COMMAND_CHANNELS);
-    const struct rule *rule =
-        is_key ? worker_rule_for(request_worker(request), job->catalog, db, name) : NULL;
+    const struct rule *rule = rule_for(request, db, name);
     /* On a lone server, only a feature cares. */
     int slot = rule || request_worker(request)->backend->cluster ? slot_of(name) : 0;
     VEC_PUSH(job->keys, (struct job_key){name, position, rule, db, slot, 0});
-    if (!request->rule)
-        request->rule = rule;
+    note_rule(request, rule);
     if (is_key && key_is_reserved(name) && !job->reply.len)
         resp_add_error(&job->reply, "ERR keyfold: keys that start with " RESERVED_PREFIX
                                     " are reserved for keyfold");
@@ -64,7 +94,8 @@ static void check_sort_pattern(struct request *request, struct slice text, int d
     struct slice tail = text, head = slice_split(&tail, '*');
     bool of_hashes = tail.len && slice_contains(slice_head(tail, tail.len - 1), SLICE("->"));
     struct buf glob = {0};
-    for (size_t i = 0; i < text.len; i++) {
+    const char *arrow = of_hashes ? memmem(tail.ptr, tail.len, "->", 2) : text.ptr + text.len;
+    for (size_t i = 0; text.ptr + i < arrow; i++) {
         if (i != head.len)
             buf_add_byte(&glob, '\\');
         buf_add_byte(&glob, text.ptr[i]);
@@ -74,13 +105,13 @@ static void check_sort_pattern(struct request *request, struct slice text, int d
         resp_add_error(&request->job.reply, "ERR keyfold: keys that start with " RESERVED_PREFIX
                                             " are reserved for keyfold");
     VEC_FOREACH (rule, request->job.catalog->rules)
-        if (!request->job.reply.len && !of_hashes && rule_applies(rule, db) &&
-            rule_overlaps(rule, reach))
+        if (!request->job.reply.len && !(of_hashes && rule->kind == RULE_PACK) &&
+            rule_applies(rule, db) && rule_overlaps(rule, reach))
             resp_add_error(
                 &request->job.reply,
-                "ERR keyfold: the SORT pattern '%s' reaches keys packed under '%s'; leave them "
-                "native with keyfold pack --exclude",
-                quote(text).text, quote(pattern_text(rule->pattern)).text);
+                "ERR keyfold: the SORT pattern '%s' reaches keys %s under '%s'%s", quote(text).text,
+                rule_adjective(rule), quote(pattern_text(rule->pattern)).text,
+                rule->kind == RULE_PACK ? "; leave them native with keyfold pack --exclude" : "");
     pattern_free(reach);
     buf_deinit(&glob);
 }
@@ -95,15 +126,48 @@ static void check_sort(struct request *request, int db)
     }
 }
 
+/* FCALL kf_name 1 key ... is KF.NAME key ..., for clients that send only the commands they know. */
+static void unwrap_function(struct request *request)
+{
+    struct job *job = &request->job;
+    struct slice function = request_arg(request, 1);
+    if (function.len < 3 || strncasecmp(function.ptr, "kf_", 3) != 0)
+        return;
+    buf_set(&job->out, function);
+    job->out.ptr[2] = '.';
+    const struct commands *commands = &request_worker(request)->server->commands;
+    const struct command *command = commands_named(commands, buf_slice(&job->out));
+    if (!command || !command->own)
+        return;
+    if (!slice_equal(request_arg(request, 2), SLICE("1"))) {
+        resp_add_error(&job->reply, "ERR keyfold: FCALL %s takes one key", quote(function).text);
+        return;
+    }
+    job->out.len = 0;
+    resp_add_array(&job->out, request_arg_count(request) - 2);
+    resp_add_text(&job->out, command->name);
+    for (size_t i = 3; i < request_arg_count(request); i++)
+        resp_add_bulk(&job->out, request_arg(request, i));
+    buf_set(&job->request.raw, buf_slice(&job->out));
+    resp_command_index(&job->request);
+    job->command =
+        commands_resolve(commands, job->request.args.items, job->request.args.count, &job->reply);
+}
+
 bool request_resolve(struct request *request, int db)
 {
     struct worker *worker = request_worker(request);
     struct job *job = &request->job;
     job->keys.count = 0;
     request->rule = NULL;
+    request->mixed = job->needs_no_pin = false;
+    job->replicas = 0;
     job->catalog = watch_hold(worker_catalog(worker));
     job->command = commands_resolve(&worker->server->commands, job->request.args.items,
                                     job->request.args.count, &job->reply);
+    if (job->command && (job->command->flags & COMMAND_MOVABLE_KEYS) &&
+        slice_starts(job->command->word, SLICE("fcall")))
+        unwrap_function(request);
     if (!job->command)
         return false;
     request->verb = worker->server->verbs[job->command->index];
@@ -116,7 +180,7 @@ bool request_resolve(struct request *request, int db)
         check_sort(request, db);
     for (size_t i = 0; job->request.raw.len > SURELY_ACCEPTED_BULK && i < job->request.args.count;
          i++)
-        request->bulky |= job->request.args.items[i].len > SURELY_ACCEPTED_BULK;
+        request->job.bulky |= job->request.args.items[i].len > SURELY_ACCEPTED_BULK;
     return job->reply.len == 0;
 }
 
@@ -175,13 +239,44 @@ static enum route refuse(struct request *request, const char *format, ...)
     return ROUTE_ANSWERED;
 }
 
+void request_refuse_keys(struct request *request, const char *what)
+{
+    const struct job_key *key = request->job.keys.items;
+    while (key->rule != request->rule)
+        key++;
+    refuse(request, "ERR keyfold: %s is not supported on the %s key '%s'", what,
+           rule_adjective(request->rule), quote(key->name).text);
+}
+
+bool request_plan_interposed(struct request *request, bool in_transaction)
+{
+    enum rule_kind kind = request_kind(request);
+    bool foreign = false;
+    VEC_FOREACH (key, request->job.keys)
+        foreign |= key->rule && key->rule->kind != kind && features[key->rule->kind]->interposes;
+    request->path = PATH_REFUSED;
+    request->job.in_transaction = in_transaction;
+    if (in_transaction && request->job.command->own)
+        refuse(request, "ERR keyfold: %s is not supported inside a transaction",
+               verbs_title(request->job.command).text);
+    else if (in_transaction && !features[kind]->embed)
+        request_refuse_keys(request, "a transaction");
+    else if (request_is_script(request))
+        request_refuse_keys(request, "a script or function");
+    else if (foreign || (request->verb && (request->verb->traits & VERB_SORTS)))
+        request_refuse_keys(request, verbs_title(request->job.command).text);
+    else
+        request->path = features[kind]->plan(request_worker(request)->locals[kind], &request->job);
+    return request->path != PATH_REFUSED;
+}
+
 static enum route route_by_keys(struct request *request)
 {
     struct worker *worker = request_worker(request);
     struct job *job = &request->job;
     if (job->keys.count == 0) {
         if (request_sweeps_keyspace(request))
-            return refuse(request, "ERR keyfold: %s is not supported while keys are packed",
+            return refuse(request, "ERR keyfold: %s is not supported " WHILE_RULES,
                           verbs_title(job->command).text);
         bool everywhere = (job->command->flags & COMMAND_ALL_NODES) ||
                           (request->verb && (request->verb->traits & VERB_EVERYWHERE));
@@ -189,6 +284,13 @@ static enum route route_by_keys(struct request *request)
     }
     if (!request_in_one_slot(request))
         return split_is_possible(request) ? ROUTE_SPLIT : refuse(request, CROSSSLOT_ERROR);
+    /* Splitting keeps a read from writing, but MSET is atomic. */
+    if (request->mixed && split_is_possible(request) && !request_is(request, "mset"))
+        return ROUTE_SPLIT;
+    if (request_is_interposed(request))
+        return !request_plan_interposed(request, false) ? ROUTE_ANSWERED
+               : request->mixed                         ? ROUTE_HELD
+                                                        : ROUTE_FEATURE;
     if (request->blocks)
         return ROUTE_HELD;
     if (!request->rule)
@@ -196,10 +298,10 @@ static enum route route_by_keys(struct request *request)
     if (job->keys.count > MOST_KEYS)
         return refuse(request, "ERR keyfold: a command on packed keys may name at most %d keys",
                       MOST_KEYS);
-    if (!request->bulky)
+    if (!request->job.bulky)
         request->path =
             features[request->rule->kind]->plan(worker->locals[request->rule->kind], job);
-    return request->bulky || request->path == PATH_PINNED ? ROUTE_HELD : ROUTE_FEATURE;
+    return request->job.bulky || request->path == PATH_PINNED ? ROUTE_HELD : ROUTE_FEATURE;
 }
 
 /* The checks come in the order in which Redis makes them. */
@@ -259,7 +361,7 @@ static enum ordering choose_ordering(const struct request *request)
     if (request->route == ROUTE_ANSWERED || request->route == ROUTE_QUEUED)
         return request->route == ROUTE_QUEUED && !request->job.lane->own ? ORDER_EXCLUSIVE
                                                                          : ORDER_FREE;
-    if (request->blocks || request->bulky || request->route == ROUTE_FANOUT)
+    if (request->blocks || request->job.bulky || request->route == ROUTE_FANOUT)
         return ORDER_EXCLUSIVE;
     if (reaches_unnamed_keys(request))
         return ORDER_EXCLUSIVE;

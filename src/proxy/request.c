@@ -5,6 +5,7 @@
 #include "proxy/admin.h"
 #include "proxy/hold.h"
 #include "proxy/order.h"
+#include "proxy/replicas.h"
 #include "proxy/scripting.h"
 #include "proxy/split.h"
 #include "proxy/transaction.h"
@@ -14,6 +15,7 @@
 enum { SPARE_REQUESTS = 4096, KEPT_BYTES = 4096, KEPT_ITEMS = 128 };
 
 static void on_job_end(struct job *job, enum job_end end);
+static void run_held(struct request *request);
 
 struct request *request_new(struct client *client)
 {
@@ -24,7 +26,7 @@ struct request *request_new(struct client *client)
     memset(&request->client, 0, sizeof(*request) - offsetof(struct request, client));
     request->client = client;
     request->job.command = NULL;
-    request->job.chained = false;
+    request->job.chained = request->job.bulky = false;
     request->job.end = on_job_end;
     request->job.lane = lane_ref(client->lane);
     request->job.own_lane = lane_ref(client->own_lane);
@@ -128,10 +130,8 @@ void *request_new_state(struct request *request, size_t size, void (*free_state)
 
 static void note_writes(struct request *request)
 {
-    struct backend *backend = request_worker(request)->backend;
     if (request->job.keys.count && request_may_write(request) && request->route != ROUTE_QUEUED)
-        request->client->written_nodes |=
-            UINT64_C(1) << backend_owner(backend, request_slot(request))->index % 64;
+        replicas_note_write(request->client, request_slot(request));
 }
 
 void request_finish(struct request *request)
@@ -191,10 +191,10 @@ static void on_job_end(struct job *job, enum job_end end)
 {
     struct request *request = CONTAINER_OF(job, struct request, job);
     if (end == JOB_DONE) {
-        request_finish(request);
+        replicas_finish(request);
     } else if (end == JOB_PIN) {
         job->reply.len = 0;
-        request_hold_keys(request, request_forward);
+        request_hold_keys(request, run_held);
     } else if (request->parent) {
         request_restart(request);
     } else {
@@ -215,9 +215,9 @@ void request_send(struct request *request, struct slice bytes, const struct scri
         .slot = request_slot(request),
         .flags = (request_may_write(request) ? 0 : CALL_REPEATABLE) |
                  (job->chained ? CALL_ONCE : 0) | (request_is_script(request) ? CALL_FOREIGN : 0) |
-                 (request->blocks  ? CALL_BLOCKING
-                  : request->bulky ? CALL_PRIVATE
-                                   : 0),
+                 (request->blocks      ? CALL_BLOCKING
+                  : request->job.bulky ? CALL_PRIVATE
+                                       : 0),
         .serial = job->keys.count && job->catalog ? job->catalog->serial : 0,
         .script = script,
         .source = &request->client->source,
@@ -270,10 +270,27 @@ static void on_held(void *owner, struct slice error)
     struct catalog *old = request->job.catalog;
     request->job.catalog = watch_hold(worker_catalog(request_worker(request)));
     watch_release(&request_worker(request)->station.watch, old);
-    VEC_FOREACH (key, request->job.keys)
-        key->rule = NULL;
-    request->rule = NULL;
-    request->then(request);
+    request_find_rules(request, true);
+    if (request_is_script(request) && request->rule && !request_plan_interposed(request, false))
+        request_finish(request);
+    else
+        request->then(request);
+}
+
+static void run_feature(struct request *request)
+{
+    enum rule_kind kind = request_kind(request);
+    features[kind]->run(request_worker(request)->locals[kind], &request->job);
+}
+
+static void run_held(struct request *request)
+{
+    if (!request_is_interposed(request))
+        request_forward(request);
+    else if (request_plan_interposed(request, false))
+        run_feature(request);
+    else
+        request_finish(request);
 }
 
 void request_hold_keys(struct request *request, void (*then)(struct request *request))
@@ -318,11 +335,10 @@ void request_run(struct request *request)
         request_forward(request);
         break;
     case ROUTE_HELD:
-        request_hold_keys(request, request_forward);
+        request_hold_keys(request, run_held);
         break;
     case ROUTE_FEATURE:
-        features[request->rule->kind]->run(request_worker(request)->locals[request->rule->kind],
-                                           &request->job);
+        run_feature(request);
         break;
     case ROUTE_SPLIT:
         split_run(request);

@@ -41,9 +41,9 @@ struct request {
     enum route route;
     enum ordering ordering;
     enum job_path path;
-    const struct rule *rule; /* of its first key that has one */
+    const struct rule *rule; /* of its first key that has one; one that interposes comes first */
+    bool mixed;              /* its keys are under rules of several kinds */
     bool blocks;
-    bool bulky; /* Redis may cut the connection that brings it so long an argument */
 
     /* A request made by another has a parent, and no place among the client's. */
     struct request *parent;
@@ -133,6 +133,28 @@ static inline bool request_may_write(const struct request *request)
     return request->job.command && !(request->job.command->flags & COMMAND_READONLY);
 }
 
+/* Whose feature runs it, if it is keyfold's own command or has a rule. */
+static inline enum rule_kind request_kind(const struct request *request)
+{
+    return request->job.command->own ? (enum rule_kind)request->job.command->owner
+                                     : request->rule->kind;
+}
+
+/* Whether Redis must not be given it as it is. */
+static inline bool request_is_interposed(const struct request *request)
+{
+    return request->job.command->own ||
+           (request->rule && features[request->rule->kind]->interposes);
+}
+
+/* Finds its keys' rules again, in its catalog. With `pinned`, only those that interpose count. */
+void request_find_rules(struct request *request, bool pinned);
+/* Has its feature choose the path of a request that is interposed. False if that has written an
+ * error. */
+MUST_CHECK bool request_plan_interposed(struct request *request, bool in_transaction);
+/* Writes the error for something that cannot be done with the keys of its rule. */
+void request_refuse_keys(struct request *request, const char *what);
+
 /* Whether Redis can take all of its keys in one command. */
 bool request_in_one_slot(const struct request *request);
 
@@ -141,5 +163,6 @@ bool request_in_one_slot(const struct request *request);
 bool request_sweeps_keyspace(const struct request *request);
 
 #define CROSSSLOT_ERROR "CROSSSLOT Keys in request don't hash to the same slot"
+#define WHILE_RULES "while keys are packed, persisted or spread"
 #define SYNTAX_ERROR "ERR syntax error"
 #define NOT_AN_INTEGER "ERR value is not an integer or out of range"

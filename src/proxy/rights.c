@@ -15,7 +15,7 @@ __attribute__((constructor)) static void init_scripts(void)
 static bool may_be_emulated(const struct server *server, const struct command *command)
 {
     const struct verb *verb = server->verbs[command->index];
-    return !(command->flags & (COMMAND_MOVABLE_KEYS | COMMAND_CHANNELS)) &&
+    return !command->own && !(command->flags & (COMMAND_MOVABLE_KEYS | COMMAND_CHANNELS)) &&
            (command->specs.count || (verb && verb->run && !(verb->traits & VERB_FOR_SUBSCRIBERS)) ||
             (verb && verb->traits & VERB_LOCAL));
 }

@@ -25,7 +25,7 @@ static void add_rules(struct scan *scan, bool moving_out)
     const struct job *job = &scan->request->job;
     VEC_FOREACH (rule, job->catalog->rules) {
         bool draining = rule->state == RULE_DRAINING;
-        if (rule_applies(rule, job->lane->db) &&
+        if (features[rule->kind]->list && rule_applies(rule, job->lane->db) &&
             (moving_out ? draining || rule->leaving.count : !draining))
             VEC_PUSH(scan->stages, (struct stage){.rule = rule});
     }

@@ -2,6 +2,7 @@
 
 #include "proxy/admin.h"
 #include "proxy/hold.h"
+#include "proxy/replicas.h"
 #include "proxy/script_cache.h"
 #include "resp/write.h"
 
@@ -125,9 +126,7 @@ void scripting_take_reply(struct request *request, struct slice reply)
 
 void scripting_conclude(struct request *request, enum call_outcome outcome, struct slice reply)
 {
-    struct backend *backend = request_worker(request)->backend;
-    request->client->written_nodes |= UINT64_C(1)
-                                      << backend_owner(backend, request_slot(request))->index % 64;
+    replicas_note_write(request->client, request_slot(request));
     if (outcome == CALL_FAILED && request->hold)
         hold_forfeit(request->hold);
     if (outcome == CALL_REPLIED && resp_is_error(reply)) {
@@ -174,6 +173,8 @@ void scripting_begin(struct request *request, void (*then)(struct request *reque
 {
     if (!request_in_one_slot(request))
         request_fail(request, CROSSSLOT_ERROR);
+    else if (request_is_interposed(request) && !request_plan_interposed(request, false))
+        request_finish(request);
     else if (request->rule)
         request_hold_keys(request, then);
     else
@@ -221,8 +222,9 @@ static void on_loaded(struct batch *batch)
 
 void scripting_load(struct request *request)
 {
-    batch_start(admin_to_primaries(request, CALL_REPEATABLE | (request->bulky ? CALL_PRIVATE : 0)),
-                on_loaded);
+    batch_start(
+        admin_to_primaries(request, CALL_REPEATABLE | (request->job.bulky ? CALL_PRIVATE : 0)),
+        on_loaded);
 }
 
 static bool is_cached(const struct request *request, struct slice sha)

@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "catalog/prefix.h"
 #include "pack/pack.h"
+#include "persist/persist.h"
 #include "proxy/doorman.h"
 #include "proxy/janitor.h"
 #include "proxy/script_cache.h"
@@ -16,7 +17,8 @@
 
 enum { ACCEPTS_PER_TURN = 256, ACCEPT_PAUSE_MS = 100, PREFIX_SAMPLE = 100 * 1000 };
 
-const struct feature *const features[RULE_KINDS] = {[RULE_PACK] = &pack_feature};
+const struct feature *const features[RULE_KINDS] = {
+    [RULE_PACK] = &pack_feature, [RULE_PERSIST] = &persist_feature};
 
 /* The main thread's. */
 struct process {
@@ -101,11 +103,11 @@ static void reload(struct process *process)
     struct error err;
     if (settings_load(&settings, process->source, &err) && tune(process, &settings, &err)) {
         tell_all(process, MESSAGE_RETUNE);
-        for (size_t i = 0; i < settings_count; i++)
-            if (settings_table[i].needs_restart &&
-                settings_differ(&settings, &process->settings, &settings_table[i]))
-                log_warn("a change to %s takes effect only after a restart",
-                         settings_table[i].name);
+        SETTINGS_FOREACH (setting, settings_table)
+            if (setting->needs_restart && setting_differs(&settings, &process->settings, setting))
+                log_warn("a change to %s takes effect only after a restart", setting->name);
+        if (persist_specs_differ(&settings.persists, &process->settings.persists))
+            log_warn("a change to a [persist] section takes effect only after a restart");
         log_info("reloaded the settings");
     } else {
         log_warn("keeping the old settings: %s", err.text);
@@ -182,11 +184,15 @@ static bool start(struct process *process, struct error *err)
     if (process->listener < 0 || !tune(process, settings, err) || !examine_redis(process, err))
         return false;
 
+    const void *configs[RULE_KINDS] = {[RULE_PERSIST] = &settings->persists};
+    for (int kind = 0; kind < RULE_KINDS; kind++)
+        for (const struct own_command *own = features[kind]->commands; own && own->name; own++)
+            commands_add(&server->commands, own, kind);
     server->verbs = verbs_bind(&server->commands);
     server->rights = mem_new(server->commands.all.count);
     server->scripts = script_cache_new();
     for (int kind = 0; kind < RULE_KINDS; kind++)
-        server->shared[kind] = features[kind]->shared_new(&server->commands);
+        server->shared[kind] = features[kind]->shared_new(&server->commands, configs[kind]);
     process->janitor = mem_new(sizeof(*process->janitor));
     bool sound = janitor_start(process->janitor, server, err);
     for (int64_t i = 0; sound && i < settings->threads; i++) {

@@ -7,9 +7,9 @@ struct split {
     VEC(struct request *) parts;
     size_t pending;
     struct share {
-        int slot;
+        int part;
         size_t key;
-    } * shares; /* the keys, sorted by slot */
+    } * shares; /* the keys, sorted by part */
 };
 
 static void split_free(void *state)
@@ -27,10 +27,18 @@ bool split_is_possible(const struct request *request)
     return request->verb && (request->verb->traits & VERB_SPLITS);
 }
 
-static int by_slot(const void *a, const void *b)
+/* Keys go together if Redis can take them so, and one feature can. */
+static int part_of(const struct request *request, const struct job_key *key)
+{
+    int kind = key->rule && request->mixed && !request_is(request, "mset") ? (int)key->rule->kind
+                                                                           : RULE_KINDS;
+    return kind * SLOT_COUNT + (request_worker(request)->backend->cluster ? key->slot : 0);
+}
+
+static int by_part(const void *a, const void *b)
 {
     const struct share *x = a, *y = b;
-    return x->slot != y->slot ? x->slot - y->slot : (x->key > y->key) - (x->key < y->key);
+    return x->part != y->part ? x->part - y->part : (x->key > y->key) - (x->key < y->key);
 }
 
 static void merge_values(struct request *request, const struct split *split)
@@ -83,12 +91,12 @@ void split_run(struct request *request)
     struct split *split = request_new_state(request, sizeof(*split), split_free);
     split->shares = mem_new(count * sizeof(*split->shares));
     for (size_t i = 0; i < count; i++)
-        split->shares[i] = (struct share){request->job.keys.items[i].slot, i};
-    qsort(split->shares, count, sizeof(*split->shares), by_slot);
+        split->shares[i] = (struct share){part_of(request, &request->job.keys.items[i]), i};
+    qsort(split->shares, count, sizeof(*split->shares), by_part);
 
     struct buf *raw = &request->job.out;
     for (size_t start = 0, end = 0; start < count; start = end) {
-        while (end < count && split->shares[end].slot == split->shares[start].slot)
+        while (end < count && split->shares[end].part == split->shares[start].part)
             end++;
         raw->len = 0;
         resp_add_array(raw, 1 + (end - start) * width);

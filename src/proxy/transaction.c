@@ -136,14 +136,15 @@ void transaction_queue(struct request *request)
     if (!request_in_one_slot(request))
         resp_add_error(&request->job.reply, CROSSSLOT_ERROR);
     else if ((request->verb && request->verb->in_multi == IN_MULTI_REFUSED) ||
-             (flushes && on_cluster))
+             (flushes && (on_cluster || catalog_has_kind(request->job.catalog, RULE_PERSIST))))
         resp_add_error(&request->job.reply, "ERR keyfold: %s is not supported inside a transaction",
                        verbs_title(command).text);
     else if (!request->verb && request_sweeps_keyspace(request))
-        resp_add_error(&request->job.reply,
-                       "ERR keyfold: %s is not supported while keys are packed",
+        resp_add_error(&request->job.reply, "ERR keyfold: %s is not supported " WHILE_RULES,
                        verbs_title(command).text);
-    if (request->job.reply.len || !has_room_for(transaction, request)) {
+    if (request->job.reply.len ||
+        (request_is_interposed(request) && !request_plan_interposed(request, true)) ||
+        !has_room_for(transaction, request)) {
         refuse(request);
         return;
     }
@@ -163,7 +164,8 @@ bool transaction_watches_hold(const struct transaction *transaction, const struc
             return false;
     return !transaction->doomed &&
            (!link || (!link->conn.closed && link->lane->resp3 == lane->resp3 &&
-                      slice_equal(buf_slice(&link->lane->user), buf_slice(&lane->user))));
+                      (link->lane->own ||
+                       slice_equal(buf_slice(&link->lane->user), buf_slice(&lane->user)))));
 }
 
 size_t transaction_align_link(struct transaction *transaction, int db, struct buf *out)
@@ -193,7 +195,10 @@ static void send_watch(struct request *request)
     request->hold = NULL;
     if (!transaction->link) {
         transaction->slot = request_slot(request);
-        transaction->link = backend_reserve(backend_owner(backend, transaction->slot), job->lane);
+        /* What stands for a write of a persisted key runs as keyfold's own user. */
+        bool as_own = catalog_has_kind(job->catalog, RULE_PERSIST);
+        transaction->link = backend_reserve(backend_owner(backend, transaction->slot),
+                                            as_own ? job->own_lane : job->lane);
         transaction->link_db = job->lane->db;
     }
     job->out.len = 0;
@@ -216,6 +221,9 @@ void transaction_watch(struct request *request)
                (transaction->link && !backend_joins(request_worker(request)->backend,
                                                     transaction->slot, request_slot(request)))) {
         request_fail(request, CROSSSLOT_ERROR);
+    } else if (request->rule && !features[request->rule->kind]->pin) {
+        request_refuse_keys(request, "WATCH");
+        request_finish(request);
     } else if (!has_room_for(transaction, request)) {
         request_finish(request);
     } else {

@@ -1,7 +1,7 @@
 /* MULTI, EXEC and WATCH. The proxy queues the commands, and at EXEC sends them in one piece, on a
  * shared connection unless keys are watched. Their keys are pinned meanwhile, so that Redis runs
  * them as they are; a transaction that only reads looks into the buckets instead, and writes
- * nothing. */
+ * nothing. A command that a feature interposes on is replaced by what that feature embeds. */
 #pragma once
 
 #include "proxy/request.h"

@@ -7,6 +7,7 @@
 #include "proxy/functions.h"
 #include "proxy/keyspace.h"
 #include "proxy/pubsub.h"
+#include "proxy/replicas.h"
 #include "proxy/roster.h"
 #include "proxy/scripting.h"
 #include "proxy/session.h"
@@ -107,8 +108,8 @@ const struct verb verbs[] = {
     {"bgsave", .traits = VERB_EVERYWHERE},
     {"bgrewriteaof", .traits = VERB_EVERYWHERE},
     {"save", .traits = VERB_EVERYWHERE},
-    {"wait", admin_wait, .traits = VERB_SLOW},
-    {"waitaof", admin_wait, .traits = VERB_SLOW},
+    {"wait", replicas_wait, .traits = VERB_SLOW},
+    {"waitaof", replicas_wait, .traits = VERB_SLOW},
 
     {"cluster", discovery_refuse, SESSION},
     {"cluster|help", .traits = 0},

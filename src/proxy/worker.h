@@ -18,6 +18,7 @@ struct worker {
     struct client *clients;         /* a list */
     struct hold *holds;             /* a list */
     struct subscriber *subscribers; /* a list */
+    struct barrier *barriers;       /* a list */
     struct doorman *doorman;
     struct policy policy;
     size_t errands; /* work in flight that no client waits for */

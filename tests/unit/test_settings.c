@@ -105,19 +105,21 @@ TEST(mistakes_are_named_and_passwords_are_not)
 TEST(each_setting_changes_itself_alone)
 {
     static const char *const samples[] = {
-        [SETTING_TEXT] = "text", [SETTING_URL] = "redis://other", [SETTING_ADDRESS] = "other:1",
-        [SETTING_COUNT] = "7",   [SETTING_SIZE] = "7mb",          [SETTING_DURATION] = "7s",
-        [SETTING_SWITCH] = "on",
+        [SETTING_TEXT] = "other:1", [SETTING_COUNT] = "7",   [SETTING_SIZE] = "7mb",
+        [SETTING_DURATION] = "7s",  [SETTING_SWITCH] = "on",
     };
     assert_true(load(NULL, NULL, NULL));
-    for (size_t i = 0; i < settings_count; i++) {
-        const struct setting *setting = &settings_table[i];
+    for (size_t i = 0; i < settings_table.count; i++) {
+        const struct setting *setting = &settings_table.items[i];
         struct settings changed;
-        assert_ptr_equal(settings_find(slice_of(setting->name)), setting);
+        assert_ptr_equal(setting_find(settings_table, slice_of(setting->name)), setting);
         assert_true(settings_load(&changed, &(struct settings_source){0}, &err));
-        assert_true(settings_set(&changed, setting, slice_of(samples[setting->type]), &err));
-        for (size_t j = 0; j < settings_count; j++)
-            assert_int_equal(settings_differ(&settings, &changed, &settings_table[j]), i == j);
+        const char *sample =
+            strcmp(setting->name, "redis") ? samples[setting->type] : "redis://other";
+        assert_true(setting_set(&changed, setting, slice_of(sample), &err));
+        for (size_t j = 0; j < settings_table.count; j++)
+            assert_int_equal(setting_differs(&settings, &changed, &settings_table.items[j]),
+                             i == j);
         settings_deinit(&changed);
     }
 }

@@ -5,19 +5,19 @@
 local function kf_guard(real, declared_keys, policy, source)
     local declared, rules, shapes = {}, {}, ''
     local home, at = struct.unpack('>I4', policy)
-    local db, last_line = home, 1
+    local db, last_line, kind_found = home, 1, nil
     for _, key in ipairs(declared_keys) do
         declared[key] = true
     end
     while at <= #policy do
-        local rule_db, prefix, pattern
-        rule_db, prefix, pattern, at = struct.unpack('>i4I4c0I4c0', policy, at)
+        local rule_db, kind, prefix, pattern
+        rule_db, kind, prefix, pattern, at = struct.unpack('>i4sI4c0I4c0', policy, at)
         if rule_db == -2 then
             shapes = pattern
         elseif rule_db == -1 then
             table.insert(rules[#rules], pattern)
         else
-            rules[#rules + 1] = {db = rule_db, prefix = prefix, pattern = pattern}
+            rules[#rules + 1] = {db = rule_db, kind = kind, prefix = prefix, pattern = pattern}
         end
     end
 
@@ -33,6 +33,7 @@ local function kf_guard(real, declared_keys, policy, source)
                 covers = covers and not string.find(key, exclude)
             end
             if covers then
+                kind_found = rule.kind
                 return true
             end
         end
@@ -43,6 +44,8 @@ local function kf_guard(real, declared_keys, policy, source)
         if string.sub(key, 1, 3) == 'kf:' then
             return "keys that start with kf: are reserved for keyfold, and the script reaches '" ..
                    shown .. "'"
+        elseif kind_found ~= 'packed' then
+            return 'a script is not supported on the ' .. kind_found .. " key '" .. shown .. "'"
         end
         return "the script reaches the packed key '" .. shown .. "' without declaring it; " ..
                'declare it, or leave it native with keyfold pack --exclude'
@@ -54,8 +57,10 @@ local function kf_guard(real, declared_keys, policy, source)
             return head
         end
         for _, rule in ipairs(rules) do
-            if rule.db == db and not string.find(sort_pattern, '%*.*%->.') and
+            if rule.db == db and
+                not (rule.kind == 'packed' and string.find(sort_pattern, '%*.*%->.')) and
                 string.sub(head, 1, #rule.prefix) == string.sub(rule.prefix, 1, #head) then
+                kind_found = rule.kind
                 return true
             end
         end
@@ -65,7 +70,8 @@ local function kf_guard(real, declared_keys, policy, source)
     local function check_irregular(name, words)
         if name == 'keys' or name == 'scan' or name == 'dbsize' or name == 'randomkey' or
             name == 'swapdb' or name == 'flushall' or name == 'flushdb' then
-            return string.upper(name) .. ' is not supported in scripts while keys are packed'
+            return string.upper(name) ..
+                   ' is not supported in scripts while keys are packed, persisted or spread'
         elseif name == 'move' and words[3] and is_unsafe(words[2], tonumber(words[3])) then
             return refusal(words[2])
         end

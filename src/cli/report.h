@@ -1,0 +1,21 @@
+/* A subcommand gathers its report as JSON, and prints either that or a text made from it. */
+#pragma once
+
+#include <jansson.h>
+
+#include "persist/backlog.h"
+
+void report_failure(const struct error *err, bool json);
+/* Prints the document and takes its reference. */
+void report_json(json_t *document);
+/* Users' bytes as a JSON string: as they are if UTF-8, and otherwise escaped as by quote(). */
+json_t *report_text(struct slice bytes);
+
+/* A JSON string made safe for a terminal. */
+struct quoted report_quote(const json_t *string);
+#define TEXT(object, name) report_quote(json_object_get(object, name)).text
+#define NUMBER(object, name) json_integer_value(json_object_get(object, name))
+
+/* "parked" and "parked_rows". */
+void report_add_parked(json_t *object, const struct backlog *backlog);
+void report_print_parked(const json_t *object);

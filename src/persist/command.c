@@ -1,0 +1,313 @@
+#include "persist/command.h"
+
+#include "persist/glimpse.h"
+#include "persist/plan.h"
+#include "persist/scripts.h"
+#include "resp/write.h"
+
+/* As in lua/run.lua. */
+enum { RAN, RAN_INTEGER, MISSING, FULL };
+#define TTL_SHIFT_MS INT64_C(10000000000000)
+
+static const struct binding *binding_at(struct job *job, const struct job_key *key)
+{
+    return binding_of(persist_job(job)->local->shared, key->rule);
+}
+
+static bool is_written(struct job *job, const struct job_key *key)
+{
+    return plan_role(job, key) == ROLE_WRITTEN || plan_role(job, key) == ROLE_BLIND;
+}
+
+/* The request */
+
+static const struct script *script_for(struct job *job)
+{
+    char effect = persist_job(job)->verb.effect;
+    return effect == EFFECT_READS || effect == EFFECT_READS_TTL ? &persist_scripts.read_command
+           : job->command->flags & COMMAND_DENYOOM              ? &persist_scripts.write_command
+                                                                : &persist_scripts.freeing_command;
+}
+
+/* Leaves alone a TTL that Redis will refuse, or that is as good as never. */
+static void add_ttl(struct job *job, struct slice text, struct buf *out)
+{
+    const struct persist_verb *verb = &persist_job(job)->verb;
+    int64_t shift = TTL_SHIFT_MS / verb->ttl_ms, most = INT64_MAX / verb->ttl_ms, ttl;
+    int64_t least = verb->value_at || job_is(job, "getex") ? 1 : INT64_MIN / verb->ttl_ms;
+    if (slice_to_int(text, &ttl) && ttl >= least && ttl < most / 2)
+        resp_add_bulk_int(out, MAX_OF(ttl, -shift / 2) + shift);
+    else
+        resp_add_bulk(out, text);
+}
+
+static bool has_room(const struct ledger *ledger)
+{
+    return ledger->total + ledger->writing < ledger->spec->max_dirty;
+}
+
+static void add_key_spec(struct job *job, const struct job_key *key, bool tight, struct buf *out)
+{
+    char spec[8] = {(char)plan_role(job, key)};
+    if (key->rule) {
+        const struct binding *binding = binding_at(job, key);
+        spec[1] = (char)(binding->spec->on_delete == ON_DELETE_EVICT);
+        spec[2] = (char)(tight && !has_room(binding->ledger));
+        spec[3] = (char)(key->rule->state == RULE_DRAINING);
+        for (int i = 0; i < 4; i++)
+            spec[4 + i] = (char)((spec[3] ? 0 : binding->spec->delay_ms) >> (24 - 8 * i));
+    }
+    resp_add_bulk(out, (struct slice){spec, sizeof(spec)});
+}
+
+static void write_request(struct job *job, bool tight)
+{
+    const struct persist_job *plan = persist_job(job);
+    struct buf *out = &job->out;
+    size_t keys = 1, count = job->request.args.count;
+    VEC_FOREACH (key, job->keys)
+        keys += key->rule ? 1 + PLACE_KEYS : 1;
+    out->len = 0;
+    script_begin(out, script_for(job), keys, 2 + job->keys.count + count);
+    VEC_FOREACH (key, job->keys) {
+        resp_add_bulk(out, key->name);
+        if (key->rule)
+            scripts_add_place(out, key->rule->id, key->slot);
+    }
+    scripts_add_absent_key(out, job->keys.items[0].slot);
+
+    char head[2 + TOKEN_LEN] = {plan->verb.effect, plan->verb.idle_reply};
+    uint64_t token = script_for(job) == &persist_scripts.read_command ? 0 : random_u64();
+    memcpy(head + 2, &token, TOKEN_LEN);
+    resp_add_bulk(out, (struct slice){head, sizeof(head)});
+    resp_add_bulk_int(out, (int64_t)job->keys.count);
+    VEC_FOREACH (key, job->keys)
+        add_key_spec(job, key, tight, out);
+    for (size_t i = 0; i < count; i++) {
+        if (plan->verb.ttl_ms && i == plan->ttl_at)
+            add_ttl(job, job->request.args.items[i], out);
+        else
+            resp_add_bulk(out, i || job->command->parent ? job->request.args.items[i]
+                                                         : job->command->word);
+    }
+    script_end(out, keys);
+}
+
+/* The result */
+
+/* Lua has given it in RESP2's shape. */
+static void add_reply(struct job *job, struct slice reply)
+{
+    struct slice rest = reply;
+    struct resp_item item = resp_next(&rest);
+    bool reshaped = job->lane->resp3 && item.type == RESP_ARRAY;
+    if (reshaped && (job_is(job, "hgetall") || job_is(job, "lcs"))) {
+        resp_add_map(&job->reply, (size_t)item.number / 2, true);
+        buf_add(&job->reply, rest);
+    } else if (reshaped && job_is(job, "hrandfield") && job->request.args.count == 4) {
+        resp_add_array(&job->reply, (size_t)item.number / 2);
+        for (int64_t i = 0; i < item.number; i++) {
+            if (i % 2 == 0)
+                resp_add_array(&job->reply, 2);
+            buf_add(&job->reply, resp_take(&rest));
+        }
+    } else {
+        buf_add(&job->reply, reply);
+    }
+}
+
+/* Takes the position of a persisted key off a result. NULL at its end. */
+static const struct job_key *take_key(const struct job *job, struct slice *rest)
+{
+    size_t index = (size_t)resp_next(rest).number - 1;
+    return index < job->keys.count && job->keys.items[index].rule ? &job->keys.items[index] : NULL;
+}
+
+static void count_match(struct job *job)
+{
+    const struct job_key *key = job->keys.items;
+    while (!key->rule)
+        key++;
+    atomic_fetch_add_explicit(&binding_at(job, key)->ledger->matched, 1, memory_order_relaxed);
+}
+
+/* If the command has run, or failed, this appends its reply. `result` is left at the details. */
+static int64_t take_result(struct job *job, struct slice *result)
+{
+    int64_t now = persist_job(job)->local->backend->loop->now_ms;
+    if (resp_peek(*result).type != RESP_ARRAY) {
+        buf_add(&job->reply, *result);
+        return RAN;
+    }
+    resp_next(result);
+    int64_t status = resp_next(result).number;
+    if (status == MISSING || status == FULL)
+        return status;
+    if (status == RAN_INTEGER)
+        resp_add_int(&job->reply, slice_int_or(resp_next(result).text, 0));
+    else
+        add_reply(job, resp_take(result));
+    for (const struct job_key *key; (key = take_key(job, result));) {
+        struct ledger *ledger = binding_at(job, key)->ledger;
+        ledger_count(ledger, key->slot, resp_next(result).number);
+        ledger_expect(ledger, key->slot, now, resp_next(result).number);
+    }
+    return RAN;
+}
+
+/* On its own */
+
+static void send_call(struct job *job, struct slice request, const struct script *script,
+                      void (*done)(struct call *, enum call_outcome, struct slice))
+{
+    job->call = (struct call){
+        .request = request,
+        .lane = job->own_lane,
+        .slot = job->keys.items[0].slot,
+        .flags = (job->command->flags & COMMAND_READONLY ? CALL_REPEATABLE : 0) |
+                 (job->bulky ? CALL_PRIVATE : 0),
+        .serial = job->catalog->serial,
+        .script = script,
+        .done = done,
+    };
+    backend_send(persist_job(job)->local->backend, &job->call);
+}
+
+static void count_writing(struct job *job, int change)
+{
+    VEC_FOREACH (key, job->keys)
+        if (is_written(job, key))
+            binding_at(job, key)->ledger->writing += change;
+}
+
+static void attempt(struct job *job);
+
+static void on_loaded(struct vigil *vigil)
+{
+    struct job *job = vigil->owner;
+    if (!job->reply.len)
+        attempt(job);
+    else if (!glimpse_run(job))
+        job->end(job, JOB_DONE);
+}
+
+static void load_missing(struct job *job, struct slice positions)
+{
+    struct persist_job *plan = persist_job(job);
+    plan->vigil = (struct vigil){.error = &job->reply, .done = on_loaded, .owner = job};
+    for (const struct job_key *key; (key = take_key(job, &positions));)
+        load_await(plan->local, binding_at(job, key), key->name, &plan->vigil);
+}
+
+static void on_attempted(struct call *call, enum call_outcome outcome, struct slice result)
+{
+    struct job *job = CONTAINER_OF(call, struct job, call);
+    struct persist_job *plan = persist_job(job);
+    if (plan->counted)
+        count_writing(job, -1);
+    if (outcome != CALL_REPLIED) {
+        job_end_with(job, outcome, result);
+        return;
+    }
+    int64_t status = take_result(job, &result);
+    const struct job_key *key = take_key(job, &(struct slice){result.ptr, result.len});
+    if (status != RAN && key) {
+        const struct binding *binding = binding_at(job, key);
+        if (status == FULL && binding->ledger->total >= binding->spec->max_dirty)
+            plan_refuse_backlog(job, binding);
+        else if (plan->local->backend->loop->now_ms > plan->give_up_ms)
+            resp_add_error(&job->reply, "ERR keyfold: cannot %s '%s' within the timeout",
+                           status == FULL ? "write" : "load", quote(key->name).text);
+    }
+    if (job->reply.len || !key)
+        job->end(job, JOB_DONE);
+    else if (status == FULL)
+        attempt(job);
+    else
+        load_missing(job, result);
+}
+
+/* Writes in flight count against max_dirty, so one that is refused for their sake tries again. */
+static void attempt(struct job *job)
+{
+    struct persist_job *plan = persist_job(job);
+    plan->counted = true;
+    VEC_FOREACH (key, job->keys)
+        plan->counted &= !is_written(job, key) || has_room(binding_at(job, key)->ledger);
+    write_request(job, !plan->counted);
+    if (plan->counted)
+        count_writing(job, 1);
+    send_call(job, buf_slice(&job->out), script_for(job), on_attempted);
+}
+
+/* Any reply but an empty one shows that the key was there. */
+static void on_bare_read(struct call *call, enum call_outcome outcome, struct slice reply)
+{
+    struct job *job = CONTAINER_OF(call, struct job, call);
+    struct resp_item item = resp_peek(reply);
+    if (item.type == RESP_NULL || (item.type == RESP_ARRAY && item.number == 0))
+        attempt(job);
+    else
+        job_end_with(job, outcome, reply);
+}
+
+static void on_evicted(struct call *call, enum call_outcome outcome, struct slice reply)
+{
+    job_end_with(CONTAINER_OF(call, struct job, call), outcome, reply);
+}
+
+static void evict(struct job *job)
+{
+    const struct job_key *key = job->keys.items;
+    job->out.len = 0;
+    script_begin(&job->out, &persist_scripts.evict, PLACE_KEYS + 2, 1);
+    resp_add_bulk(&job->out, key->name);
+    scripts_add_place(&job->out, key->rule->id, key->slot);
+    scripts_add_absent_key(&job->out, key->slot);
+    resp_add_bulk_int(&job->out, 0);
+    script_end(&job->out, PLACE_KEYS + 2);
+    send_call(job, buf_slice(&job->out), &persist_scripts.evict, on_evicted);
+}
+
+void command_run(void *context, struct job *job)
+{
+    const struct backend *backend = ((struct persist_local *)context)->backend;
+    persist_job(job)->give_up_ms = backend->loop->now_ms + backend->options.timeout_ms;
+    count_match(job);
+    if (job->command->own)
+        evict(job);
+    else if (job_is(job, "get") || job_is(job, "hget") || job_is(job, "hgetall"))
+        send_call(job, buf_slice(&job->request.raw), NULL, on_bare_read);
+    else
+        attempt(job);
+}
+
+/* In a transaction */
+
+/* Redis would run the rest of the transaction after a NOSCRIPT, so each brings the script along. */
+void command_embed(UNUSED void *local, struct job *job, unsigned *sent, struct buf *out)
+{
+    const struct script *script = script_for(job);
+    unsigned bit = script == &persist_scripts.read_command    ? 1
+                   : script == &persist_scripts.write_command ? 2
+                                                              : 4;
+    /* The packed ones are pinned, and so as good as plain. */
+    VEC_FOREACH (key, job->keys)
+        if (key->rule && key->rule->kind != RULE_PERSIST)
+            key->rule = NULL;
+    write_request(job, false);
+    script_rewrite(out, script, buf_slice(&job->out), !(*sent & bit), false);
+    *sent |= bit;
+}
+
+enum job_end command_digest(UNUSED void *local, struct job *job, struct slice *replies)
+{
+    struct slice result = resp_take(replies);
+    if (take_result(job, &result) == RAN) {
+        count_match(job);
+        return JOB_DONE;
+    }
+    resp_add_error(&job->reply, "ERR keyfold: cannot load a persisted key that left Redis as the "
+                                "transaction began; this command has not run");
+    return JOB_PIN;
+}

@@ -1,0 +1,27 @@
+/* The threads that read one rule's rows. Each asks for all that has gathered in one query. */
+#pragma once
+
+#include "net/inbox.h"
+#include "persist/spec.h"
+
+/* Its owner keeps it, and the id, untouched until `done` has run in the loop of `home`. */
+struct fetch {
+    struct slice id;
+    int64_t timeout_ms;
+    struct inbox *home;
+    struct task done;
+
+    bool failed;
+    struct buf result; /* the owner's to free: as from row_to_arguments(), or why it failed */
+    size_t count;
+
+    struct fetch *prev, *next;
+    int64_t deadline_ms;
+};
+
+struct fetcher *fetcher_new(const struct persist_spec *spec);
+MUST_CHECK bool fetcher_start(struct fetcher *fetcher, struct error *err);
+/* Once no fetch is outstanding. */
+void fetcher_free(struct fetcher *fetcher);
+/* Any thread. */
+void fetcher_submit(struct fetcher *fetcher, struct fetch *fetch);

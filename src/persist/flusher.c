@@ -1,0 +1,271 @@
+#include "persist/flusher.h"
+
+#include <utlist.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "catalog/census.h"
+#include "persist/scripts.h"
+#include "persist/walk.h"
+
+enum {
+    TICK_US = 20 * 1000,
+    FULL_ROUND = 128, /* keys; after a smaller round, more are left to gather */
+    REPORT_MS = 200,
+    PATROL_MS = 4000,
+    PATROL_STRIDE = 256,
+    FAREWELL_MS = 5000,
+    IDLE_REST = 10, /* times as long as a round of looking for idle keys took */
+};
+
+/* What other threads tell it. */
+struct orders {
+    bool leader, stopping;
+    uint64_t crew;
+    SSL_CTX *tls; /* a reference */
+    int64_t timeout_ms;
+    struct urgency *urgencies;
+};
+
+struct flusher {
+    pthread_t thread;
+    pthread_mutex_t lock;
+    struct orders posted; /* under the lock */
+
+    struct orders orders;
+    struct ledger *ledger;
+    struct site site;
+    struct saver *saver;
+    int64_t free_at_us; /* max_rows_per_s allows more from then on */
+    int64_t next_report_ms, next_patrol_ms, flushes;
+    int patrol_at, urgent_strides;
+
+    struct key_walk walk;
+    bool walking;
+    int64_t next_walk_us;
+};
+
+static void ring_unsaved(struct flusher *flusher)
+{
+    for (int slot = 0; slot < SLOT_COUNT; slot++)
+        if (flusher->ledger->unsaved[slot])
+            ledger_set_alarm(flusher->ledger, slot, 0);
+}
+
+/* With a backlog of half the limit, nothing waits for its delay. */
+static bool is_pressed(const struct flusher *flusher)
+{
+    return flusher->ledger->total > flusher->ledger->spec->max_dirty / 2 &&
+           !saver_failure(flusher->saver);
+}
+
+static size_t save(struct flusher *flusher, bool eager)
+{
+    int64_t rate = flusher->ledger->spec->max_rows_per_s, now = clock_us();
+    size_t rows;
+    if (now < flusher->free_at_us)
+        return 0;
+    size_t done =
+        saver_run(flusher->saver, rate ? (size_t)(rate + 9) / 10 : SIZE_MAX, eager, &rows);
+    if (rate)
+        flusher->free_at_us =
+            MAX_OF(flusher->free_at_us, now - TICK_US) + (int64_t)rows * 1000000 / rate;
+    return done;
+}
+
+static void patrol_at_once(struct flusher *flusher)
+{
+    flusher->urgent_strides = SLOT_COUNT / PATROL_STRIDE;
+}
+
+/* Alarms live in memory, and this is how those of a proxy that has gone are set again. Any proxy
+ * that nears max_dirty patrols too, to learn the others' share. */
+static bool patrol(struct flusher *flusher)
+{
+    struct ledger *ledger = flusher->ledger;
+    struct slot_set busy = {0};
+    struct error err;
+    int from = flusher->patrol_at, to = from + PATROL_STRIDE;
+    bool wanted = flusher->orders.leader || saver_failure(flusher->saver) ||
+                  ledger->total > ledger->spec->max_dirty / 8;
+    if (!wanted || (!flusher->urgent_strides && clock_ms() < flusher->next_patrol_ms))
+        return false;
+    flusher->next_patrol_ms =
+        MAX_OF(flusher->next_patrol_ms, clock_ms() - PATROL_MS) +
+        (flusher->urgent_strides ? 0 : PATROL_MS * PATROL_STRIDE / SLOT_COUNT);
+    flusher->urgent_strides -= flusher->urgent_strides > 0;
+    flusher->patrol_at = to % SLOT_COUNT;
+    if (!backlog_find(flusher->site, from, to, CALL_HASTY, &busy, &err))
+        return false;
+    for (int slot = from; slot < to; slot++)
+        if (slot_set_has(&busy, slot) || ledger->unsaved[slot])
+            ledger_set_alarm(ledger, slot, 0);
+    return true;
+}
+
+static void report(struct flusher *flusher)
+{
+    if (clock_ms() < flusher->next_report_ms)
+        return;
+    int64_t flushes = backlog_publish(flusher->site, flusher->ledger);
+    if (flushes != flusher->flushes)
+        patrol_at_once(flusher);
+    if (is_pressed(flusher))
+        ring_unsaved(flusher);
+    flusher->flushes = flushes;
+    flusher->next_report_ms = clock_ms() + REPORT_MS;
+}
+
+static void evict_idle(struct flusher *flusher)
+{
+    const struct persist_spec *spec = flusher->ledger->spec;
+    int64_t started_us = clock_us();
+    char seconds[INT_TEXT_MAX];
+    struct error err;
+    /* Until then, a key that counts as saved may never have been. */
+    if (!spec->idle_ms || flusher->ledger->state != RULE_SETTLED || !flusher->orders.leader ||
+        started_us < flusher->next_walk_us)
+        return;
+    if (!flusher->walking)
+        key_walk_init(&flusher->walk, flusher->site, spec->pattern);
+    bool sound = key_walk_next(
+        &flusher->walk, &persist_scripts.evict,
+        (struct slice){seconds, int_to_text((spec->idle_ms + 999) / 1000, seconds)}, &err);
+    if (!sound)
+        log_warn("[persist %s] evicting idle keys: %s", spec->name, err.text);
+    flusher->walking = sound && !keyscan_finished(&flusher->walk.scan);
+    if (!flusher->walking)
+        key_walk_deinit(&flusher->walk);
+    flusher->next_walk_us =
+        clock_us() + (flusher->walking ? IDLE_REST * MIN_OF(clock_us() - started_us, TICK_US)
+                                       : MAX_OF(spec->idle_ms / 4, 250) * 1000);
+}
+
+static void serve_urgency(struct flusher *flusher, struct urgency *urgency)
+{
+    struct flush flush = {flusher->site, flusher->saver, flusher->ledger, .impatient = true};
+    struct backlog backlog = {0};
+    struct error *err = &urgency->failure;
+    if (backlog_flush(&flush, err) && backlog_read(flusher->site, &backlog, err) &&
+        (!backlog.parked ||
+         FAIL(err, "%lld rows are parked; see `keyfold status`", (long long)backlog.parked)))
+        err->text[0] = '\0';
+    backlog_deinit(&backlog);
+    inbox_post(urgency->home, &urgency->done);
+}
+
+static void take_orders(struct flusher *flusher)
+{
+    struct orders before = flusher->orders;
+    struct urgency *urgency, *next;
+    pthread_mutex_lock(&flusher->lock);
+    flusher->orders = flusher->posted;
+    flusher->posted.urgencies = NULL;
+    backend_reconfigure(flusher->site.backend, flusher->orders.tls, flusher->orders.timeout_ms);
+    pthread_mutex_unlock(&flusher->lock);
+    if (flusher->orders.crew != before.crew || flusher->orders.leader != before.leader)
+        patrol_at_once(flusher);
+    LL_FOREACH_SAFE (flusher->orders.urgencies, urgency, next)
+        serve_urgency(flusher, urgency);
+}
+
+static void *run(void *context)
+{
+    struct flusher *flusher = context;
+    struct loop *loop = flusher->site.backend->loop;
+    for (take_orders(flusher); !flusher->orders.stopping; take_orders(flusher)) {
+        int state = flusher->ledger->state;
+        bool busy = false;
+        if (state != RULE_ANNOUNCED && state != RULE_STATES) {
+            report(flusher);
+            while (patrol(flusher))
+                continue;
+            evict_idle(flusher);
+            busy = save(flusher, is_pressed(flusher)) >= FULL_ROUND;
+        }
+        if (!busy)
+            loop_sleep(loop, flusher->walking ? TICK_US / 10 : TICK_US);
+    }
+    ring_unsaved(flusher);
+    size_t rows;
+    for (int64_t until = clock_ms() + FAREWELL_MS;
+         flusher->ledger->total && clock_ms() < until &&
+         saver_run(flusher->saver, SIZE_MAX, true, &rows);)
+        continue;
+    backlog_publish(flusher->site, flusher->ledger);
+    return NULL;
+}
+
+static void flusher_free(struct flusher *flusher)
+{
+    struct loop *loop = flusher->site.backend->loop;
+    backend_shut_down(flusher->site.backend);
+    if (flusher->walking)
+        key_walk_deinit(&flusher->walk);
+    saver_free(flusher->saver);
+    backend_free(flusher->site.backend);
+    loop_free(loop);
+    SSL_CTX_free(flusher->posted.tls);
+    free(flusher);
+}
+
+static void post_tuning(struct flusher *flusher, const struct backend *model)
+{
+    if (model->options.tls)
+        SSL_CTX_up_ref(model->options.tls);
+    SSL_CTX_free(flusher->posted.tls);
+    flusher->posted.tls = model->options.tls;
+    flusher->posted.timeout_ms = model->options.timeout_ms;
+}
+
+struct flusher *flusher_start(struct ledger *ledger, const struct backend *model, struct error *err)
+{
+    struct backend_options options = model->options;
+    struct loop *loop = loop_new();
+    char *name = census_name("flusher", NULL);
+    options.name = name;
+    struct backend *backend = backend_connect(loop, options, err);
+    free(name);
+    if (!backend) {
+        loop_free(loop);
+        return NULL;
+    }
+    struct flusher *flusher = mem_new(sizeof(*flusher));
+    *flusher = (struct flusher){.lock = PTHREAD_MUTEX_INITIALIZER,
+                                .ledger = ledger,
+                                .site = {backend, ledger->spec->id, (int)ledger->spec->redis_db},
+                                .saver = saver_new(backend, ledger),
+                                .next_patrol_ms = clock_ms()};
+    post_tuning(flusher, model);
+    int code = pthread_create(&flusher->thread, NULL, run, flusher);
+    if (code == 0)
+        return flusher;
+    error_set(err, "cannot start a thread: %s", strerror(code));
+    flusher_free(flusher);
+    return NULL;
+}
+
+void flusher_stop(struct flusher *flusher)
+{
+    pthread_mutex_lock(&flusher->lock);
+    flusher->posted.stopping = true;
+    pthread_mutex_unlock(&flusher->lock);
+    pthread_join(flusher->thread, NULL);
+    flusher_free(flusher);
+}
+
+void flusher_brief(struct flusher *flusher, const struct upkeep *upkeep)
+{
+    pthread_mutex_lock(&flusher->lock);
+    flusher->posted.leader = upkeep->leader;
+    flusher->posted.crew = upkeep->crew;
+    post_tuning(flusher, upkeep->watch->backend);
+    pthread_mutex_unlock(&flusher->lock);
+}
+
+void flusher_urge(struct flusher *flusher, struct urgency *urgency)
+{
+    pthread_mutex_lock(&flusher->lock);
+    LL_APPEND(flusher->posted.urgencies, urgency);
+    pthread_mutex_unlock(&flusher->lock);
+}

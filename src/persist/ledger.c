@@ -1,0 +1,35 @@
+#include "persist/ledger.h"
+
+enum { LONGEST_LEAD_MS = 200 };
+
+struct ledger *ledger_new(const struct persist_spec *spec)
+{
+    struct ledger *ledger = mem_new(sizeof(*ledger));
+    ledger->spec = spec;
+    ledger->state = RULE_STATES;
+    for (int slot = 0; slot < SLOT_COUNT; slot++)
+        ledger->alarms[slot] = INT64_MAX;
+    return ledger;
+}
+
+void ledger_set_alarm(struct ledger *ledger, int slot, int64_t at_ms)
+{
+    int64_t set = ledger->alarms[slot];
+    while (at_ms < set && !atomic_compare_exchange_weak(&ledger->alarms[slot], &set, at_ms))
+        continue;
+}
+
+int64_t ledger_lead_ms(const struct ledger *ledger)
+{
+    return MIN_OF(ledger->spec->delay_ms / 4, LONGEST_LEAD_MS);
+}
+
+void ledger_expect(struct ledger *ledger, int slot, int64_t now_ms, int64_t wait_ms)
+{
+    ledger_set_alarm(ledger, slot, now_ms + wait_ms - ledger_lead_ms(ledger));
+}
+
+void ledger_count(struct ledger *ledger, int slot, int64_t unsaved)
+{
+    ledger->total += unsaved - atomic_exchange(&ledger->unsaved[slot], unsaved);
+}

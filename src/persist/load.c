@@ -1,0 +1,143 @@
+#include "persist/load.h"
+
+#include <uthash.h>
+
+#include "persist/fetcher.h"
+#include "persist/scripts.h"
+#include "resp/write.h"
+
+enum { NOTE_MS = 60 * 1000, COURTESY_MS = 1000, LONGEST_POLL_MS = 25 };
+
+struct load {
+    UT_hash_handle hh;
+    struct buf name; /* the rule's id, and the key */
+    struct persist_local *local;
+    const struct binding *binding;
+    VEC(struct vigil *) vigils;
+    struct batch batch;
+    struct timer poll;
+    char token[TOKEN_LEN];
+    struct fetch fetch;
+};
+
+static struct slice key_of(const struct load *load)
+{
+    return slice_from(buf_slice(&load->name), RULE_ID_LEN);
+}
+
+void load_add_error(struct buf *out, struct slice key, struct slice cause)
+{
+    resp_add_error(out, "ERR keyfold: cannot load '%s' from SQL: %.*s", quote(key).text,
+                   SLICE_ARG(cause));
+}
+
+static void finish(struct load *load, struct slice error)
+{
+    HASH_DELETE(hh, load->local->loads, load);
+    VEC_FOREACH (each, load->vigils) {
+        struct vigil *vigil = *each;
+        if (!vigil->error->len && load->fetch.failed)
+            load_add_error(vigil->error, key_of(load), buf_slice(&load->fetch.result));
+        else if (!vigil->error->len)
+            buf_add(vigil->error, error);
+        if (--vigil->pending == 0)
+            vigil->done(vigil);
+    }
+    VEC_FREE(load->vigils);
+    batch_deinit(&load->batch);
+    buf_deinit(&load->fetch.result);
+    buf_deinit(&load->name);
+    free(load);
+}
+
+static struct step *add_step(struct load *load, const struct script *script, size_t args)
+{
+    batch_clear(&load->batch);
+    struct step *step =
+        scripts_on_key(&load->batch, script, load->binding->spec->id, key_of(load), 1 + args);
+    resp_add_bulk(&step->request, (struct slice){load->token, TOKEN_LEN});
+    return step;
+}
+
+static void on_installed(struct batch *batch)
+{
+    finish(CONTAINER_OF(batch, struct load, batch), batch_first_error(batch));
+}
+
+static void on_fetched(struct task *task)
+{
+    struct load *load = CONTAINER_OF(task, struct load, fetch.done);
+    const struct persist_spec *spec = load->binding->spec;
+    const struct fetch *fetch = &load->fetch;
+    bool found = !fetch->failed && fetch->count;
+    struct step *step = add_step(load, &persist_scripts.install, 1 + (found ? fetch->count : 1));
+    if (found) {
+        resp_add_text(&step->request, spec->type == PERSIST_HASH ? "HSET" : "SET");
+        buf_add(&step->request, buf_slice(&fetch->result));
+        /* Redis hangs up on an argument that is too long for it. */
+        step->call.flags |= fetch->result.len > 1 << 20 ? CALL_PRIVATE : 0;
+    } else {
+        resp_add_text(&step->request, fetch->failed ? "failed" : "absent");
+        resp_add_bulk_int(&step->request, spec->absent_ms);
+        ledger_set_alarm(load->binding->ledger, step->call.slot,
+                         load->poll.loop->now_ms + spec->absent_ms + LONGEST_POLL_MS);
+    }
+    scripts_end(step);
+    batch_start(&load->batch, on_installed);
+}
+
+static void on_claimed(struct batch *batch)
+{
+    struct load *load = CONTAINER_OF(batch, struct load, batch);
+    struct slice reply = batch_reply(batch, 0);
+    resp_next(&reply);
+    struct slice token = resp_next(&reply).text;
+    int64_t age_ms = resp_next(&reply).number;
+    if (token.len != TOKEN_LEN) {
+        finish(load, batch_first_error(batch));
+    } else if (memcmp(token.ptr, load->token, TOKEN_LEN) != 0 && age_ms >= 0 &&
+               age_ms < COURTESY_MS) {
+        timer_start(&load->poll, MIN_OF(1 + age_ms, LONGEST_POLL_MS));
+    } else {
+        memcpy(load->token, token.ptr, TOKEN_LEN);
+        load->fetch = (struct fetch){.id = spec_id_of(load->binding->spec, key_of(load)),
+                                     .timeout_ms = batch->backend->options.timeout_ms,
+                                     .home = &load->local->inbox,
+                                     .done.run = on_fetched};
+        fetcher_submit(load->binding->fetcher, &load->fetch);
+    }
+}
+
+static void claim(struct timer *poll)
+{
+    struct load *load = CONTAINER_OF(poll, struct load, poll);
+    struct step *step = add_step(load, &persist_scripts.claim, 1);
+    resp_add_bulk_int(&step->request, NOTE_MS);
+    scripts_end(step);
+    batch_start(&load->batch, on_claimed);
+}
+
+void load_await(struct persist_local *local, const struct binding *binding, struct slice key,
+                struct vigil *vigil)
+{
+    struct buf name = {0};
+    struct load *load;
+    buf_add(&name, slice_of(binding->spec->id));
+    buf_add(&name, key);
+    HASH_FIND(hh, local->loads, name.ptr, name.len, load);
+    if (load) {
+        buf_deinit(&name);
+    } else {
+        uint64_t token = random_u64();
+        load = mem_new(sizeof(*load));
+        *load = (struct load){.name = name, .local = local, .binding = binding};
+        memcpy(load->token, &token, TOKEN_LEN);
+        batch_init(&load->batch, local->backend,
+                   backend_own_lane(local->backend, (int)binding->spec->redis_db, false));
+        timer_init(&load->poll, local->backend->loop, claim);
+        HASH_ADD_KEYPTR(hh, local->loads, name.ptr, name.len, load);
+        claim(&load->poll);
+    }
+    VEC_PUSH(load->vigils, vigil);
+    vigil->pending++;
+}

@@ -1,0 +1,18 @@
+/* Loading keys that are only in SQL: note the load in Redis, fetch the row, and install it if the
+ * note is still there. A worker has one load of a key at a time, and gives one that another worker
+ * or proxy has just begun a moment to end. */
+#pragma once
+
+#include "persist/state.h"
+
+/* Someone who waits for loads. Their end promises nothing: the key has to be tried again. */
+struct vigil {
+    size_t pending;
+    struct buf *error;                 /* gets the first error, if it is empty */
+    void (*done)(struct vigil *vigil); /* never inside load_await() */
+    void *owner;
+};
+
+void load_await(struct persist_local *local, const struct binding *binding, struct slice key,
+                struct vigil *vigil);
+void load_add_error(struct buf *out, struct slice key, struct slice cause);

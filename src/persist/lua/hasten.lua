@@ -1,0 +1,16 @@
+-- Makes some of a slot's unsaved keys due at once, parked ones too, by giving them a negative score.
+--
+-- keys: the slot's three, the absent one
+-- args: the most to take; 1 to do the same with chores
+-- result: {how many keys, how many chores}
+--#include persist/lua/include/state.lua
+local place = place_at(1)
+local function hasten(index)
+    local members = call('ZRANGE', index, 0, '+inf', 'BYSCORE', 'LIMIT', 0, args[1])
+    for _, member in ipairs(members) do
+        reschedule(index, member, -now())
+    end
+    return #members
+end
+
+return {hasten(place.unsaved), args[2] == '1' and hasten(place.chores) or 0}

@@ -1,0 +1,98 @@
+-- A persisted key has a state while there is more to know about it than Redis shows:
+--
+--     kind:1 token:8 since:6 deadline:7 holds:2 held:6 reason
+--
+-- docs/storage-format.md explains the fields. A slot's states are in one hash, and each is also in
+-- one of two due indexes: `unsaved` for what SQL lacks, and `chores` for the rest. A key that has a
+-- state has no TTL, so Redis can neither expire nor evict it; its deadline waits in the state.
+--
+-- Every script also declares a key that never exists. A node that is giving the slot away therefore
+-- never runs one, and could not refuse it a key that it has just deleted.
+--#include backend/lua/include/keys.lua
+--#include catalog/lua/include/due.lua
+local LAYOUT, NO_TOKEN = '>c1c8I6I7HI6', '--------'
+local UNSAVED = {D = true, X = true}
+
+-- The slot's three keys, from `at` on.
+local function place_at(at)
+    return {states = keys[at], unsaved = keys[at + 1], chores = keys[at + 2]}
+end
+
+local function decode(raw)
+    if not raw then
+        return {kind = 'C', token = NO_TOKEN, since = 0, deadline = 0, holds = 0, held = 0,
+                reason = ''}
+    end
+    local kind, token, since, deadline, holds, held, at = struct.unpack(LAYOUT, raw)
+    return {kind = kind, was = kind, token = token, since = since, deadline = deadline,
+            holds = holds > 0 and held > now() and holds or 0, held = held,
+            reason = string.sub(raw, at)}
+end
+
+local function state_of(place, key)
+    return decode(call('HGET', place.states, key))
+end
+
+-- When a state that is not unsaved ceases to matter.
+local function lapse_of(state)
+    return math.max(state.kind ~= 'C' and state.since or 0, state.holds > 0 and state.held or 0)
+end
+
+-- Whether a key that Redis lacks is known to have no row either, or to be losing it.
+local function is_absent(state)
+    return state.kind == 'X' or (state.kind == 'A' and lapse_of(state) > now())
+end
+
+-- Moves the key's TTL, if it has one, into its state.
+local function take_ttl(key, state)
+    local deadline = call('PEXPIRETIME', key)
+    if deadline > 0 then
+        state.deadline = math.min(deadline, 2 ^ 53)
+        call('PERSIST', key)
+    end
+end
+
+-- The reverse. A deadline in the past would delete the key with no `expired` event. Returns whether
+-- the key is about to go.
+local function give_ttl(key, state, grace)
+    local left = math.max(state.deadline - now(), grace or 1)
+    if state.deadline == 0 then
+        return false
+    elseif left > 100 then
+        call('PEXPIREAT', key, decimal(now() + left))
+    else
+        call('PEXPIRE', key, left)
+    end
+    state.deadline = 0
+    return left <= 1
+end
+
+-- Once a rule has gone, nothing would notice a write that replaces a TTL. So while it is retiring,
+-- keys keep their own, with time enough to be saved.
+local RETIRING_GRACE = 5000
+
+-- Writes the state, or drops it if it says nothing. The caller puts one that is unsaved in its index.
+local function store(place, key, state)
+    local unsaved, was_unsaved = UNSAVED[state.kind], UNSAVED[state.was]
+    local kept = unsaved or lapse_of(state) > now()
+    if was_unsaved and not unsaved then
+        call('ZREM', place.unsaved, key)
+    elseif state.was and not was_unsaved and (unsaved or not kept) then
+        call('ZREM', place.chores, key)
+    end
+    if not kept then
+        if state.was then
+            call('HDEL', place.states, key)
+        end
+        return give_ttl(key, state)
+    end
+    call('HSET', place.states, key, struct.pack(LAYOUT, state.kind, state.token, state.since,
+         state.deadline, state.holds, state.held) .. state.reason)
+    if not unsaved then
+        reschedule(place.chores, key, lapse_of(state))
+    end
+end
+
+local function due_of(state, delay)
+    return math.min(state.since + delay, state.deadline > 0 and state.deadline or math.huge)
+end

@@ -1,0 +1,164 @@
+-- Runs a client's command on persisted keys, and marks those that it changes as unsaved.
+--
+-- keys: each key of the command, followed by its slot's three unless it is plain; the absent one
+-- args: effect:1 idle_reply:1 token:8; the number of keys; for each of them,
+--       role:1 evicts:1 full:1 retiring:1 delay:4; and then the command. plan.h explains these.
+-- result: {RAN, reply, then for each key that is newly due: position, unsaved in the slot, wait},
+--         {MISSING, positions of keys to load first}, or {FULL, position}
+--#include persist/lua/include/state.lua
+local RAN, RAN_INTEGER, MISSING, FULL = 0, 1, 2, 3
+-- The proxy has added this to any TTL in the command, so that none runs out before it is taken off.
+local SHIFT = 1e13
+
+local effect, idle_reply, token = struct.unpack('c1c1c8', args[1])
+local first_word = args[2] + 3
+local name = args[first_word]
+local subjects, missing = {}, {MISSING}
+
+local function gather()
+    local at, seen = 1, {}
+    for position = 1, args[2] do
+        local role, evicts, full, retiring, delay = struct.unpack('>c1BBBI4', args[2 + position])
+        local subject = seen[keys[at]] or {key = keys[at], position = position, delay = delay,
+            evicts = evicts == 1, full = full == 1, retiring = retiring == 1}
+        subject.written = subject.written or role == 'w' or role == 'b'
+        if not seen[subject.key] then
+            seen[subject.key] = subject
+            subjects[#subjects + 1] = subject
+            subject.expires = call('PEXPIRETIME', subject.key)
+        end
+        if role ~= 'p' and not subject.place then
+            subject.place = place_at(at + 1)
+            subject.state = state_of(subject.place, subject.key)
+            if subject.expires == -2 and role ~= 'b' and not is_absent(subject.state) then
+                missing[#missing + 1] = position
+            end
+        end
+        at = at + (role == 'p' and 1 or 4)
+    end
+end
+
+-- A key that has outlived its deadline is as if it had left and been loaded again.
+local function deadline_of(subject)
+    local waiting = subject.state and subject.expires == -1 and subject.state.deadline or 0
+    return waiting > 0 and waiting > now() and waiting or math.max(subject.expires, 0)
+end
+
+local function run()
+    return redis.pcall(unpack(args, first_word))
+end
+
+local function read_ttl(subject)
+    local deadline = deadline_of(subject)
+    if deadline == 0 or subject.expires ~= -1 then
+        return run()
+    end
+    local ms = string.find(name, 'ttl') and deadline - now() or deadline
+    return string.find(name, '^p') and ms or math.floor((ms + 500) / 1000)
+end
+
+-- Under `evict`, a key that has a state only becomes due to leave.
+local function delete()
+    local value, count = name == 'getdel' and redis.pcall('GET', keys[1]), 0
+    if type(value) == 'table' then
+        return value
+    end
+    for _, subject in ipairs(subjects) do
+        if subject.evicts and subject.state.was and subject.expires ~= -2 then
+            subject.deadline = now()
+            count = count + 1
+        else
+            count = count + call(name == 'unlink' and name or 'DEL', subject.key)
+        end
+    end
+    return name ~= 'getdel' and count or value
+end
+
+local function run_shifted()
+    local source = effect == 'm' and call('TYPE', keys[1]).ok
+    if source and source ~= 'string' and source ~= 'none' and subjects[#subjects].place then
+        return {err = 'ERR keyfold: ' .. string.upper(name) .. ' of a ' .. source ..
+                      ' is not supported onto a persisted key'}
+    end
+    for _, subject in ipairs(subjects) do
+        subject.shifted = subject.place or effect == 'm'
+        if subject.shifted and subject.deadline > 0 and effect ~= 'o' then
+            call('PEXPIREAT', subject.key, decimal(math.min(subject.deadline, 2 ^ 53) + SHIFT))
+        end
+    end
+    return run()
+end
+
+-- Takes off the TTL that the command has left, and returns whether the key exists.
+local function collect(subject)
+    local expires = call('PEXPIRETIME', subject.key)
+    if expires > 0 then
+        subject.deadline = math.max(expires - (subject.shifted and SHIFT or 0), 1)
+        call('PERSIST', subject.key)
+    elseif expires == -2 or subject.shifted then
+        subject.deadline = 0
+    end
+    return expires ~= -2
+end
+
+local function record(subject, changed, result)
+    local state, place = subject.state, subject.place
+    local exists = collect(subject)
+    local was_due = UNSAVED[state.kind] and state.reason == '' and due_of(state, subject.delay)
+    state.deadline = math.min(subject.deadline, 2 ^ 53)
+    if changed and subject.written and (exists or subject.expires ~= -2) then
+        state.since = UNSAVED[state.kind] and state.reason == '' and state.since or now()
+        state.kind, state.token, state.reason = exists and 'D' or 'X', token, ''
+    end
+    local due = UNSAVED[state.kind] and state.reason == '' and due_of(state, subject.delay)
+    if subject.retiring then
+        give_ttl(subject.key, state, RETIRING_GRACE)
+    end
+    store(place, subject.key, state)
+    if due and (not was_due or due < was_due) then
+        schedule(place.unsaved, subject.key, due)
+        table.insert(result, subject.position)
+        table.insert(result, call('ZCARD', place.unsaved))
+        table.insert(result, math.max(due - now(), 0))
+    end
+end
+
+local function write()
+    for _, subject in ipairs(subjects) do
+        if subject.full and subject.written and not UNSAVED[subject.state.kind] then
+            return {FULL, subject.position}
+        end
+        subject.deadline = deadline_of(subject)
+    end
+    local reply = (effect == 'd' and delete or effect == 'w' and run or run_shifted)()
+    local failed = type(reply) == 'table' and reply.err
+    local changed = not failed and reply ~= ({z = 0, n = false})[idle_reply]
+    local result = {RAN, reply}
+    if failed and (effect == 'o' or effect == 'w' or effect == 'd') then
+        return result
+    end
+    for _, subject in ipairs(subjects) do
+        if subject.place then
+            record(subject, changed, result)
+        elseif subject.shifted and collect(subject) then
+            give_ttl(subject.key, subject)
+        end
+    end
+    -- Lua has rounded it.
+    if type(reply) == 'number' and math.abs(reply) >= 2 ^ 53 then
+        result[1] = RAN_INTEGER
+        result[2] = name == 'hincrby' and call('HGET', keys[1], args[first_word + 2]) or
+                    call('GET', keys[1])
+    end
+    return result
+end
+
+gather()
+if #missing > 1 then
+    return missing
+elseif effect == 'r' then
+    return {RAN, run()}
+elseif effect == 't' then
+    return {RAN, read_ttl(subjects[1])}
+end
+return write()

@@ -1,0 +1,52 @@
+-- Records what SQL has taken or rejected, unless the key has been written since it was read, and
+-- does chores.
+--
+-- keys: the slot's three, the absent one, the keys
+-- args: when they were read; the delay; 1 if the rule is retiring; for each key, the token that was
+--       read (empty for a chore) and why SQL rejected it (empty if it did not)
+-- result: {the outlook, keys that are about to expire}
+--#include persist/lua/include/state.lua
+--#include persist/lua/include/outlook.lua
+local place, read_at, delay = place_at(1), tonumber(args[1]), tonumber(args[2])
+local saved, expiring = {}, {}
+
+-- A negative score is the time of a flush, which waits for all that was written before it.
+local function start_over(key, state)
+    state.since = math.max(state.since, read_at)
+    if -(call('ZSCORE', place.unsaved, key) or 0) < read_at then
+        reschedule(place.unsaved, key, due_of(state, delay))
+    end
+end
+
+local function settle(key, state, token, reason)
+    local current = UNSAVED[state.kind] and state.token == token
+    if current and reason == '' and state.holds == 0 then
+        saved[#saved + 1] = key
+        return give_ttl(key, state)
+    elseif current and reason == '' then
+        state.kind, state.since, state.reason = state.kind == 'X' and 'A' or 'C', 0, ''
+    elseif current then
+        state.reason = reason
+        call('ZADD', place.unsaved, 'inf', key)
+    elseif not UNSAVED[state.kind] then
+        call('ZREM', place.unsaved, key)
+        call('ZREM', place.chores, key)
+    elseif token ~= '' and state.reason == '' then
+        start_over(key, state)
+    end
+    if args[3] == '1' and state.reason == '' then
+        give_ttl(key, state, RETIRING_GRACE)
+    end
+    return store(place, key, state)
+end
+
+for i, raw in ipairs(call('HMGET', place.states, unpack(keys, 5))) do
+    if settle(keys[4 + i], decode(raw), args[2 + 2 * i], args[3 + 2 * i]) then
+        expiring[#expiring + 1] = keys[4 + i]
+    end
+end
+if #saved > 0 then
+    call('HDEL', place.states, unpack(saved))
+    call('ZREM', place.unsaved, unpack(saved))
+end
+return {outlook(place), expiring}

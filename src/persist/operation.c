@@ -1,0 +1,130 @@
+#include "persist/operation.h"
+
+#include "backend/tenure.h"
+#include "persist/scripts.h"
+#include "persist/walk.h"
+
+enum { ADOPTED_AT_ONCE = 50 * 1000 };
+
+struct run {
+    struct operation *operation;
+    struct flush flush;
+    int state;
+};
+
+static bool step_to(struct run *run, enum rule_state state, struct error *err)
+{
+    struct operation *operation = run->operation;
+    operation->progress.activity = "waiting for the proxies";
+    run->state = state;
+    if (run->flush.ledger)
+        run->flush.ledger->state = state;
+    return watch_step(operation->watch, operation->rule->id, state, err);
+}
+
+static bool save(struct run *run, struct error *err)
+{
+    struct operation *operation = run->operation;
+    int64_t before = run->flush.taken;
+    backlog_deinit(&operation->left);
+    operation->left = (struct backlog){0};
+    operation->progress.activity = "saving";
+    if (!backlog_flush(&run->flush, err) || !backlog_read(run->flush.site, &operation->left, err))
+        return false;
+    operation->saved += MAX_OF(run->flush.taken - before - operation->left.parked, 0);
+    return true;
+}
+
+static bool save_all(struct run *run, struct error *err)
+{
+    struct backend *backend = run->flush.site.backend;
+    struct tenure *tenure = mem_new(sizeof(*tenure));
+    struct slot_set steady, every;
+    struct key_walk walk;
+    memset(&every, 0xff, sizeof(every));
+    steady = every;
+    bool sound = tenure_read(backend, tenure, err);
+    key_walk_init(&walk, run->flush.site, run->operation->rule->pattern);
+    while (sound && !keyscan_finished(&walk.scan)) {
+        uint64_t token = random_u64();
+        sound = key_walk_next(&walk, &persist_scripts.adopt,
+                              (struct slice){(char *)&token, TOKEN_LEN}, err);
+        if (sound && walk.changed >= ADOPTED_AT_ONCE) {
+            walk.changed = 0;
+            sound = save(run, err);
+        }
+    }
+    key_walk_deinit(&walk);
+    sound = sound && tenure_keep_steady(backend, tenure, &steady, err) && save(run, err) &&
+            (memcmp(&steady, &every, sizeof(every)) == 0 ||
+             FAIL(err, "slots have moved meanwhile, so keys may have been missed; run this again"));
+    free(tenure);
+    const struct rule *now = catalog_rule_by_id(run->operation->watch->current, run->flush.site.id);
+    return sound && (!now || now->state != RULE_FILLING || step_to(run, RULE_SETTLED, err));
+}
+
+static bool save_without_parking(struct run *run, struct error *err)
+{
+    const struct backlog *left = &run->operation->left;
+    return save(run, err) &&
+           (bag_count(&left->parked_rows) < 2 ||
+            FAIL(err,
+                 "%lld rows are parked, and would never be saved; mend or delete them first. "
+                 "'%s', for one: %s",
+                 (long long)left->parked, quote(bag_at(&left->parked_rows, 0)).text,
+                 quote(bag_at(&left->parked_rows, 1)).text));
+}
+
+/* While it is retiring, writes are still tracked but keys keep their TTLs. Once all have those
+ * back, tracking can stop, and what it marked last is saved. */
+static bool retire(struct run *run, struct error *err)
+{
+    struct operation *operation = run->operation;
+    if (!watch_await_followers(operation->watch, err))
+        return false;
+    if ((run->state == RULE_FILLING || run->state == RULE_SETTLED) &&
+        !(save_without_parking(run, err) && step_to(run, RULE_DRAINING, err)))
+        return false;
+    run->flush.chores = true;
+    if (run->state == RULE_DRAINING &&
+        !(save_without_parking(run, err) && step_to(run, RULE_RETIRED, err)))
+        return false;
+    return save_without_parking(run, err) && backlog_discard(run->flush.site, err) &&
+           watch_remove(operation->watch, operation->rule->id, err);
+}
+
+static bool operate(struct operation *operation, bool (*steps)(struct run *, struct error *),
+                    struct error *err)
+{
+    const struct rule *rule = operation->rule;
+    struct run run = {
+        operation,
+        {{operation->watch->backend, rule->id, rule->db}, .progress = &operation->progress},
+        rule->state};
+    if (operation->spec && rule->state != RULE_ANNOUNCED) {
+        if (!spec_agrees(operation->spec, rule, err))
+            return false;
+        run.flush.ledger = ledger_new(operation->spec);
+        run.flush.ledger->state = rule->state;
+        run.flush.saver = saver_new(run.flush.site.backend, run.flush.ledger);
+    }
+    bool done = steps(&run, err);
+    if (run.flush.saver) {
+        backlog_publish(run.flush.site, run.flush.ledger);
+        saver_free(run.flush.saver);
+        free(run.flush.ledger);
+    }
+    return done;
+}
+
+bool operation_flush(struct operation *operation, bool all, struct error *err)
+{
+    if (operation->rule->state == RULE_ANNOUNCED)
+        return FAIL(err, "it has not started, since some connected proxy lacks it");
+    return operate(operation, all && operation->rule->state < RULE_DRAINING ? save_all : save, err);
+}
+
+bool operation_retire(struct operation *operation, struct error *err)
+{
+    return operate(operation, retire, err);
+}

@@ -1,0 +1,177 @@
+#include "persist/persist.h"
+
+#include "persist/command.h"
+#include "persist/fetcher.h"
+#include "persist/flusher.h"
+#include "persist/keeper.h"
+#include "persist/pins.h"
+#include "persist/plan.h"
+#include "persist/scripts.h"
+#include "resp/write.h"
+
+enum { SLOTS_PER_COUNT = 512 };
+
+static void *shared_new(const struct commands *commands, const void *config)
+{
+    const struct persist_specs *specs = config;
+    struct persist_shared *shared = mem_new(sizeof(*shared));
+    shared->verbs = mem_new(commands->all.count * sizeof(const struct persist_verb *));
+    VEC_FOREACH (command, commands->all)
+        shared->verbs[(*command)->index] = plan_find_verb(slice_of((*command)->name));
+    VEC_FOREACH (spec, *specs) {
+        VEC_PUSH(shared->bindings,
+                 (struct binding){*spec, ledger_new(*spec), fetcher_new(*spec), NULL});
+        buf_printf(&shared->badge, "%s,", (*spec)->id);
+    }
+    return shared;
+}
+
+static void shared_free(void *context)
+{
+    struct persist_shared *shared = context;
+    VEC_FOREACH (binding, shared->bindings) {
+        fetcher_free(binding->fetcher);
+        free(binding->ledger);
+    }
+    VEC_FREE(shared->bindings);
+    buf_deinit(&shared->badge);
+    free(shared->verbs);
+    free(shared);
+}
+
+static void *local_new(void *shared, struct backend *backend)
+{
+    struct persist_local *local = mem_new(sizeof(*local));
+    local->shared = shared;
+    local->backend = backend;
+    inbox_init(&local->inbox, backend->loop);
+    return local;
+}
+
+static void local_free(void *context)
+{
+    struct persist_local *local = context;
+    inbox_deinit(&local->inbox);
+    free(local);
+}
+
+static bool claims(UNUSED void *local, const struct rule *rule, UNUSED struct slice key)
+{
+    return rule->state != RULE_ANNOUNCED;
+}
+
+/* Each rule's flusher in turn saves what it can. */
+struct draining {
+    struct urgency urgency;
+    struct persist_local *local;
+    struct drainage *drainage;
+    size_t next;
+};
+
+static void drain_next(struct task *task)
+{
+    struct draining *draining = CONTAINER_OF(task, struct draining, urgency.done);
+    struct drainage *drainage = draining->drainage;
+    struct buf error = {0};
+    if (draining->urgency.failure.text[0])
+        resp_add_error(&error,
+                       "ERR keyfold: nothing was flushed, since unsaved changes would be lost: %s",
+                       draining->urgency.failure.text);
+    while (!error.len && draining->next < drainage->catalog->rules.count) {
+        const struct rule *rule = &drainage->catalog->rules.items[draining->next++];
+        const struct binding *binding = binding_of(draining->local->shared, rule);
+        if (binding && (drainage->db < 0 || drainage->db == rule->db)) {
+            flusher_urge(binding->flusher, &draining->urgency);
+            return;
+        }
+    }
+    free(draining);
+    drainage->done(drainage, buf_slice(&error));
+    buf_deinit(&error);
+}
+
+static void drain(void *context, struct drainage *drainage)
+{
+    struct persist_local *local = context;
+    struct draining *draining = mem_new(sizeof(*draining));
+    *draining =
+        (struct draining){{.home = &local->inbox, .done.run = drain_next}, local, drainage, 0};
+    drain_next(&draining->urgency.done);
+}
+
+/* The keys themselves are native, so only the rule's own are counted. */
+struct counting {
+    struct batch batch;
+    struct tally *tally;
+    int next_slot;
+};
+
+static void count_more(struct batch *batch)
+{
+    struct counting *counting = CONTAINER_OF(batch, struct counting, batch);
+    struct tally *tally = counting->tally;
+    const char *id = tally->rule->id;
+    for (size_t i = 0; i < batch->count; i++)
+        tally->stored += resp_peek(batch_reply(batch, i)).number;
+    if (counting->next_slot == SLOT_COUNT || batch_first_error(batch).len) {
+        tally->done(tally, batch_first_error(batch));
+        batch_deinit(batch);
+        free(counting);
+        return;
+    }
+    batch_clear(batch);
+    for (int i = 0; i < SLOTS_PER_COUNT; i++, counting->next_slot++) {
+        struct buf *out = &batch_add(batch, counting->next_slot, CALL_REPEATABLE)->request;
+        struct own_key counters = counters_key(id);
+        resp_add_array(out, 1 + PLACE_KEYS + (counting->next_slot == 0));
+        resp_add_text(out, "EXISTS");
+        scripts_add_place(out, id, counting->next_slot);
+        if (counting->next_slot == 0)
+            resp_add_bulk(out, OWN_KEY_SLICE(counters));
+    }
+    batch_start(batch, count_more);
+}
+
+static void count(struct backend *backend, struct tally *tally)
+{
+    struct counting *counting = mem_new(sizeof(*counting));
+    counting->tally = tally;
+    batch_init(&counting->batch, backend, tally->lane);
+    count_more(&counting->batch);
+}
+
+static const char *objection(UNUSED void *shared, struct slice name, struct slice value)
+{
+    return slice_is(name, "maxmemory-policy") && slice_is(slice_head(value, 7), "allkeys")
+               ? "an allkeys-* policy would evict persisted keys before they are saved"
+               : NULL;
+}
+
+static const char *badge(void *shared)
+{
+    return buf_text(&((struct persist_shared *)shared)->badge);
+}
+
+const struct feature persist_feature = {
+    .interposes = true,
+    .commands = (const struct own_command[]){{"kf.evict", 2, COMMAND_WRITE, "DEL %b"}, {0}},
+    .shared_new = shared_new,
+    .shared_free = shared_free,
+    .local_new = local_new,
+    .local_free = local_free,
+    .claims = claims,
+    .plan = plan_job,
+    .run = command_run,
+    .pin = pins_take,
+    .unpin = pins_release,
+    .digest = command_digest,
+    .embed = command_embed,
+    .drain = drain,
+    .count = count,
+    .objection = objection,
+    .badge = badge,
+    .enrol = persist_keeper_enrol,
+    .keeper_new = persist_keeper_new,
+    .tend = persist_keeper_tend,
+    .keeper_free = persist_keeper_free,
+};

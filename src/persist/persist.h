@@ -1,0 +1,12 @@
+/* Write-behind to SQL, with read-through.
+ *
+ *     command ─▶ plan.c ─▶ command.c ─▶ lua/run.lua ─▶ unsaved ─▶ flusher.c ─▶ saver.c ─▶ SQL
+ *                             ▲   │ missing                                              │
+ *                             └─ load.c ◀──────────────── fetcher.c ◀────────────────────┘
+ *
+ * Its configuration is a `struct persist_specs`. */
+#pragma once
+
+#include "catalog/feature.h"
+
+extern const struct feature persist_feature;

@@ -1,0 +1,20 @@
+/* Turning a key's value into a row, and back. Any thread. */
+#pragma once
+
+#include "persist/spec.h"
+
+/* Whether `value` is a JSON object whose members all have columns. */
+MUST_CHECK bool row_check_json(const struct persist_spec *spec, struct slice value,
+                               struct error *err);
+
+/* Appends the row for `value`, which is the reply to GET or HGETALL, or an integer for a key that
+ * is not there. On failure it appends nothing. */
+MUST_CHECK bool row_from_value(const struct persist_spec *spec, const struct sql *sql,
+                               struct slice id, struct slice value, struct sql_rows *rows,
+                               struct error *err);
+
+/* Appends what follows the key in a SET or HSET of the row, and sets `count` to how many arguments
+ * that is: 0 if the row stands for no key. */
+MUST_CHECK bool row_to_arguments(const struct persist_spec *spec, const struct sql *sql,
+                                 const struct sql_rows *rows, size_t row, struct buf *out,
+                                 size_t *count, struct error *err);

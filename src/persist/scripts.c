@@ -1,0 +1,75 @@
+#include "persist/scripts.h"
+
+#include "resp/write.h"
+
+extern const char lua_persist_run[], lua_persist_claim[], lua_persist_install[], lua_persist_pin[],
+    lua_persist_evict[], lua_persist_adopt[], lua_persist_peek[], lua_persist_read[],
+    lua_persist_settle[], lua_persist_hasten[], lua_persist_hastened[], lua_persist_backlog[],
+    lua_persist_discard[];
+
+struct persist_scripts persist_scripts;
+
+/* Saving is what lets keys leave, so all that it takes must run at maxmemory. */
+__attribute__((constructor)) static void init_scripts(void)
+{
+    struct persist_scripts *all = &persist_scripts;
+    script_init(&all->read_command, "no-writes", lua_persist_run);
+    script_init(&all->write_command, "", lua_persist_run);
+    script_init(&all->freeing_command, "allow-oom", lua_persist_run);
+    script_init(&all->claim, "", lua_persist_claim);
+    script_init(&all->install, "allow-oom", lua_persist_install);
+    script_init(&all->pin, "allow-oom", lua_persist_pin);
+    script_init(&all->evict, "allow-oom", lua_persist_evict);
+    script_init(&all->adopt, "", lua_persist_adopt);
+    script_init(&all->peek, "no-writes", lua_persist_peek);
+    script_init(&all->read, "no-writes", lua_persist_read);
+    script_init(&all->settle, "allow-oom", lua_persist_settle);
+    script_init(&all->hasten, "allow-oom", lua_persist_hasten);
+    script_init(&all->hastened, "no-writes", lua_persist_hastened);
+    script_init(&all->backlog, "no-writes", lua_persist_backlog);
+    script_init(&all->discard, "allow-oom", lua_persist_discard);
+}
+
+void scripts_add_place(struct buf *out, const char *id, int slot)
+{
+    struct own_key keys[PLACE_KEYS] = {states_key(id, slot), unsaved_key(id, slot),
+                                       chores_key(id, slot)};
+    for (size_t i = 0; i < PLACE_KEYS; i++)
+        resp_add_bulk(out, OWN_KEY_SLICE(keys[i]));
+}
+
+void scripts_add_absent_key(struct buf *out, int slot)
+{
+    struct own_key key = own_key("absent", slot);
+    resp_add_bulk(out, OWN_KEY_SLICE(key));
+}
+
+struct step *scripts_on_key(struct batch *batch, const struct script *script, const char *id,
+                            struct slice key, size_t args)
+{
+    int slot = slot_of(key);
+    struct step *step =
+        batch_add_script(batch, slot, CALL_REPEATABLE, script, PLACE_KEYS + 2, args);
+    resp_add_bulk(&step->request, key);
+    scripts_add_place(&step->request, id, slot);
+    scripts_add_absent_key(&step->request, slot);
+    return step;
+}
+
+struct step *scripts_on_slot(struct batch *batch, const struct script *script, const char *id,
+                             int slot, size_t keys, size_t args)
+{
+    struct step *step =
+        batch_add_script(batch, slot, CALL_REPEATABLE, script, PLACE_KEYS + 1 + keys, args);
+    scripts_add_place(&step->request, id, slot);
+    scripts_add_absent_key(&step->request, slot);
+    return step;
+}
+
+void scripts_end(struct step *step)
+{
+    struct slice request = buf_slice(&step->request);
+    for (int i = 0; i < 3; i++)
+        resp_next(&request);
+    script_end(&step->request, (size_t)slice_int_or(resp_next(&request).text, 0));
+}

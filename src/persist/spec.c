@@ -1,0 +1,239 @@
+#include "persist/spec.h"
+
+#include <ctype.h>
+
+#include "base/digest.h"
+
+#define AT(member) offsetof(struct persist_spec, member)
+#define DAY_MS INT64_C(86400000)
+
+enum { LONGEST_NAME = 32, MOST_COLUMNS = 1000, MOST_RULES = 64 };
+
+static bool check_match(struct slice text, struct error *err)
+{
+    struct pattern *pattern = pattern_new(text, err);
+    bool valid = pattern &&
+                 (pattern_capture_count(pattern) == 1 ||
+                  FAIL(err, "it needs exactly one wildcard, such as *, for the row's id")) &&
+                 (!key_is_reserved(text) || FAIL(err, RESERVED_PREFIX " is keyfold's own prefix"));
+    pattern_free(pattern);
+    return valid;
+}
+
+static bool check_database(struct slice text, struct error *err)
+{
+    struct buf identity = {0};
+    char *url = slice_dup(text);
+    bool valid = sql_identify(url, &identity, err);
+    free(url);
+    buf_deinit(&identity);
+    return valid;
+}
+
+static const struct setting table[] = {
+    {"match", SETTING_TEXT, AT(match), .meaning = "the keys, such as event:*", .check = check_match,
+     .required = true},
+    {"type", SETTING_CHOICE, AT(type), "string", "what the keys hold", .form = "string|hash|json"},
+    {"redis_db", SETTING_COUNT, AT(redis_db), .meaning = "the keys' database", .most = INT32_MAX},
+    {"database", SETTING_TEXT, AT(database),
+     .meaning = "sqlite:FILE, postgresql://... or mysql://...", .check = check_database,
+     .required = true},
+    {"database_id", SETTING_TEXT, AT(database_id), .meaning = "its identity, if it has moved"},
+    {"table", SETTING_TEXT, AT(table_name), .meaning = "the table's name", .required = true},
+    {"id_column", SETTING_TEXT, AT(id_column), "id", .meaning = "the column for the id"},
+    {"value_column", SETTING_TEXT, AT(value_column), .meaning = "the column for a string"},
+    {"columns", SETTING_TEXT, AT(column_names), .meaning = "the fields or members"},
+    {"create_table", SETTING_SWITCH, AT(create_table), .meaning = "create it if it is missing"},
+    {"on_delete", SETTING_CHOICE, AT(on_delete),
+     .meaning = "delete, if DEL is to remove the row, or evict, if only the key",
+     .form = "delete|evict", .required = true},
+    {"delay", SETTING_DURATION, AT(delay_ms), "1s", "the longest that a change waits",
+     .most = DAY_MS},
+    {"idle", SETTING_DURATION, AT(idle_ms), "never", "an unused key leaves Redis after this",
+     .least = 1, .most = 180 * DAY_MS},
+    {"absent_for", SETTING_DURATION, AT(absent_ms), "5s", "how long a missing row is remembered",
+     .least = 100, .most = DAY_MS},
+    {"max_dirty", SETTING_COUNT, AT(max_dirty), "1000000", "most unsaved keys", .least = 1,
+     .most = INT64_C(1) << 40},
+    {"max_rows_per_s", SETTING_COUNT, AT(max_rows_per_s),
+     .meaning = "most rows that a proxy writes", .most = INT32_MAX},
+    {"replicas", SETTING_COUNT, AT(replicas), .meaning = "replicas that must have a write",
+     .most = 100},
+};
+const struct setting_table persist_settings = {table, COUNT_OF(table)};
+
+struct persist_spec *persist_specs_find(const struct persist_specs *specs, struct slice name)
+{
+    VEC_FOREACH (spec, *specs)
+        if (slice_is(name, (*spec)->name))
+            return *spec;
+    return NULL;
+}
+
+static bool is_name(struct slice text)
+{
+    for (size_t i = 0; i < text.len; i++)
+        if (!isalnum((unsigned char)text.ptr[i]) && !slice_has_byte(SLICE("_-."), text.ptr[i]))
+            return false;
+    return text.len && text.len <= LONGEST_NAME;
+}
+
+bool persist_specs_take(struct persist_specs *specs, struct slice title, struct slice name,
+                        struct slice value, struct error *err)
+{
+    struct persist_spec *spec = persist_specs_find(specs, title);
+    if (!is_name(title))
+        return FAIL(err, "[persist NAME] needs a name of 1 to %d letters, digits, _, - and .",
+                    LONGEST_NAME);
+    if (!spec && specs->count == MOST_RULES)
+        return FAIL(err, "there may be at most %d persist rules", MOST_RULES);
+    if (!spec) {
+        spec = mem_new(sizeof(*spec));
+        spec->name = slice_dup(title);
+        for (char *at = spec->name; *at; at++)
+            *at = (char)tolower((unsigned char)*at);
+        spec->redis_db = -1;
+        setting_table_init(persist_settings, spec);
+        VEC_PUSH(*specs, spec);
+    }
+    return setting_table_take(persist_settings, spec, &spec->seen, name, value, err);
+}
+
+int spec_column(const struct persist_spec *spec, struct slice name)
+{
+    for (size_t i = 0; i < bag_count(&spec->columns); i++)
+        if (slice_equal(name, bag_at(&spec->columns, i)))
+            return (int)i;
+    return -1;
+}
+
+static bool list_columns(struct persist_spec *spec, struct error *err)
+{
+    bool single = spec->type == PERSIST_STRING;
+    if (single ? spec->value_column && spec->column_names
+               : spec->value_column || !spec->column_names)
+        return FAIL(err, single ? "give value_column or columns, not both"
+                                : "this type needs columns, and has no value_column");
+    const char *names = spec->value_column ? spec->value_column : spec->column_names;
+    for (struct slice rest = slice_of(names ? names : "value"); rest.len;) {
+        struct slice name = slice_trim(slice_split(&rest, ','));
+        if (!name.len)
+            return FAIL(err, "columns has an empty name");
+        if (spec_column(spec, name) >= 0 || slice_equal(name, slice_of(spec->id_column)))
+            return FAIL(err, "the column '%s' is named twice, or is the id_column",
+                        quote(name).text);
+        if (bag_count(&spec->columns) == (single ? 1 : MOST_COLUMNS))
+            return single ? FAIL(err, "a string has one column; set type to hash or json for more")
+                          : FAIL(err, "there may be at most %d columns", MOST_COLUMNS);
+        bag_add(&spec->columns, name);
+    }
+    bag_make_unique(&spec->columns);
+    return true;
+}
+
+const char *spec_type_name(const struct persist_spec *spec)
+{
+    return (const char *const[]){"string", "hash", "json"}[spec->type];
+}
+
+static bool define(struct persist_spec *spec, struct error *err)
+{
+    struct buf *text = &spec->definition;
+    buf_printf(text, "match=%s redis_db=%lld type=%s on_delete=%s table=%s id_column=%s columns=",
+               spec->match, (long long)spec->redis_db, spec_type_name(spec),
+               spec->on_delete == ON_DELETE_EVICT ? "evict" : "delete", spec->table_name,
+               spec->id_column);
+    for (size_t i = 0; i < bag_count(&spec->columns); i++)
+        buf_printf(text, "%s%.*s", i ? "," : "", SLICE_ARG(bag_at(&spec->columns, i)));
+    buf_printf(text, " database_id=%s", spec->database_id ? spec->database_id : "");
+    if (!spec->database_id && !sql_identify(spec->database, text, err))
+        return false;
+    buf_text(text);
+    unsigned char digest[SHA1_BYTES];
+    digest_sha1(slice_of(spec->name), buf_slice(text), digest);
+    for (size_t i = 0; i < RULE_ID_LEN; i++)
+        spec->id[i] = "0123456789abcdefghijklmnopqrstuv"[digest[i] % 32];
+    return true;
+}
+
+static bool finish(struct persist_spec *spec, int db, struct error *err)
+{
+    if (!setting_table_is_complete(persist_settings, spec->seen, err) || !list_columns(spec, err))
+        return false;
+    spec->redis_db = spec->redis_db < 0 ? db : spec->redis_db;
+    spec->pattern = pattern_new(slice_of(spec->match), err);
+    spec->table = (struct sql_table){
+        spec->database, spec->table_name,   spec->id_column,
+        &spec->columns, spec->create_table, spec->type == PERSIST_JSON ? SQL_LOOSE : SQL_BYTES};
+    return spec->pattern && define(spec, err);
+}
+
+bool persist_specs_finish(struct persist_specs *specs, int db, struct error *err)
+{
+    VEC_FOREACH (each, *specs) {
+        struct persist_spec *spec = *each;
+        if (!finish(spec, db, err))
+            return FAIL(err, "[persist %s]: %s", spec->name, err->text);
+        for (struct persist_spec **other = specs->items; other < each; other++)
+            if ((*other)->redis_db == spec->redis_db &&
+                pattern_overlaps((*other)->pattern, spec->pattern))
+                return FAIL(err,
+                            "[persist %s] overlaps [persist %s], and a key can be under only one",
+                            spec->name, (*other)->name);
+    }
+    return true;
+}
+
+void persist_specs_deinit(struct persist_specs *specs)
+{
+    VEC_FOREACH (each, *specs) {
+        struct persist_spec *spec = *each;
+        setting_table_deinit(persist_settings, spec);
+        pattern_free(spec->pattern);
+        bag_deinit(&spec->columns);
+        buf_deinit(&spec->definition);
+        free(spec->name);
+        free(spec);
+    }
+    VEC_FREE(*specs);
+}
+
+bool persist_specs_differ(const struct persist_specs *a, const struct persist_specs *b)
+{
+    bool differ = a->count != b->count;
+    VEC_FOREACH (spec, *a) {
+        const struct persist_spec *other = persist_specs_find(b, slice_of((*spec)->name));
+        SETTINGS_FOREACH (setting, persist_settings)
+            differ = differ || !other || setting_differs(*spec, other, setting);
+    }
+    return differ;
+}
+
+struct slice spec_id_of(const struct persist_spec *spec, struct slice key)
+{
+    struct slice id = SLICE("");
+    pattern_match(spec->pattern, key, &id);
+    return id;
+}
+
+/* The settings in which two definitions differ, each as `mine` has it. */
+static struct slice difference(struct slice mine, struct slice other)
+{
+    struct slice rest = mine;
+    while (rest.len && slice_equal(slice_split(&rest, ' '), slice_split(&other, ' ')))
+        mine = rest;
+    return mine;
+}
+
+bool spec_agrees(const struct persist_spec *spec, const struct rule *rule, struct error *err)
+{
+    struct slice here = buf_slice(&spec->definition), there = slice_of(rule->definition);
+    return slice_equal(here, there) ||
+           FAIL(err,
+                "[persist %s] differs from the rule in force, which has '%s' where this has '%s'. "
+                "To "
+                "change the rule, run `keyfold unpersist %s` first; if the same database has only "
+                "moved, set database_id",
+                spec->name, quote(difference(there, here)).text,
+                quote(difference(here, there)).text, spec->name);
+}

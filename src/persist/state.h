@@ -1,0 +1,39 @@
+/* The feature's state for the process, and for each worker. */
+#pragma once
+
+#include "catalog/feature.h"
+#include "net/inbox.h"
+#include "persist/ledger.h"
+
+/* A rule of this proxy's configuration, with its threads. */
+struct binding {
+    const struct persist_spec *spec;
+    struct ledger *ledger;
+    struct fetcher *fetcher;
+    struct flusher *flusher; /* set before any worker starts */
+};
+
+struct persist_shared {
+    VEC(struct binding) bindings;
+    const struct persist_verb **verbs; /* by command index */
+    struct buf badge;
+};
+
+struct persist_local {
+    struct persist_shared *shared;
+    struct backend *backend;
+    struct inbox inbox;
+    struct load *loads; /* a hash table */
+};
+
+/* NULL if the configuration lacks the rule. */
+static inline const struct binding *binding_of(const struct persist_shared *shared,
+                                               const struct rule *rule)
+{
+    VEC_FOREACH (binding, shared->bindings)
+        if (strcmp(binding->spec->id, rule->id) == 0)
+            return binding;
+    return NULL;
+}
+
+#define LACKS_RULE "ERR keyfold: this proxy's configuration lacks [persist %s]"

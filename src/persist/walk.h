@@ -1,0 +1,20 @@
+/* Going through the keys of a rule that are in Redis, a round of SCAN at a time. It waits. */
+#pragma once
+
+#include "backend/keyscan.h"
+#include "persist/backlog.h"
+
+struct key_walk {
+    const struct pattern *pattern;
+    const char *id;
+    struct keyscan scan;
+    struct batch batch;
+    int64_t found, changed;
+};
+
+void key_walk_init(struct key_walk *walk, struct site site, const struct pattern *pattern);
+void key_walk_deinit(struct key_walk *walk);
+/* Runs `script`, unless it is NULL, on each key of the next round, with one argument. A result of 1
+ * counts as a change. */
+MUST_CHECK bool key_walk_next(struct key_walk *walk, const struct script *script,
+                              struct slice argument, struct error *err);
