@@ -145,6 +145,9 @@ static void add_statement(struct buf *text, const struct sql *sql, enum sql_stat
     for (size_t row = 1; row < count; row++)
         buf_add(text, SLICE(",?"));
     buf_add_byte(text, ')');
+    /* Favours the index over a scan, which would wait for rows that others are writing. */
+    if (statement == SQL_DELETE)
+        buf_printf(text, " ORDER BY %s LIMIT %zu", sql->columns[0].name, count);
 }
 
 /* Preparing checks the rights. It also shows which of MariaDB's LONGTEXT columns are JSON. */
