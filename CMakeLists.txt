@@ -6,6 +6,8 @@ option(KEYFOLD_TESTS "Build the unit tests" OFF)
 
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# An exported function would replace any of the same name in a library: Kerberos has a profile_init.
+set(CMAKE_C_VISIBILITY_PRESET hidden)
 # Assertions guard invariants and stay on in every build.
 set(CMAKE_C_FLAGS_RELWITHDEBINFO "-O2 -g")
 set(CMAKE_C_FLAGS_RELEASE "-O2")
