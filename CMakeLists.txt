@@ -5,6 +5,8 @@ option(KEYFOLD_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSaniti
 option(KEYFOLD_TESTS "Build the unit tests" OFF)
 
 set(CMAKE_C_STANDARD 11)
+# Or a function here would replace one of the same name in a shared library.
+set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 # An exported function would replace any of the same name in a library: Kerberos has a profile_init.
 set(CMAKE_C_VISIBILITY_PRESET hidden)
