@@ -34,7 +34,9 @@ demo: all
 	@scripts/setup demo
 	@$(WITH_HARNESS) examples/demo.py
 
-# make bench SECTIONS=throughput runs part of: memory scale resident speed throughput recipe
+# make bench SECTIONS="throughput persist" runs some sections, or groups of them:
+#   pack: memory scale resident speed throughput recipe
+#   persist: loss dirty drain expiry lag
 bench: all
 	@scripts/setup bench
 	@$(WITH_HARNESS) bench/run.py $(SECTIONS)

@@ -1,13 +1,19 @@
 """Measures keyfold against its targets. Run `make bench`, or `make bench SECTIONS=memory`."""
 
 import argparse
+import math
 import os
 import statistics
 from typing import Iterator, NamedTuple, Optional
 
+import saving
 import throughput as gets
 from harness import Redis
 from packing import DATA_SETS, packing, recipe_bytes
+from savers import Persist, Recipe
+
+# A delay so long that only its TTL has a key saved.
+HELD = "1h"
 
 
 class Row(NamedTuple):
@@ -76,20 +82,77 @@ def recipe(keys: int, runs: int) -> Iterator[Row]:
         yield Row(data_set.pattern, f"{recipe_bytes(data_set, keys):.1f} B a key", "reported")
 
 
-SECTIONS = {section.__name__: section
-            for section in (memory, scale, resident, speed, throughput, recipe)}
+def loss(keys: int, runs: int) -> Iterator[Row]:
+    """Unsaved objects expire over 4 s, and the worker is killed and stays down for 1 s"""
+    count = keys // 100
+    ours, theirs = saving.lost(Persist(delay=HELD), count), saving.lost(Recipe(), count)
+    yield Row("event and backup", f"{theirs:,} of {count:,} lost, {theirs / count:.0%}")
+    yield Row("keyfold", f"{ours:,} of {count:,} lost", "0", ours == 0)
+
+
+def dirty(keys: int, runs: int) -> Iterator[Row]:
+    """used_memory for each unsaved object of 1,000 bytes"""
+    count = keys // 10
+    ours, theirs = (saving.dirty_bytes(saver, count, 1000)
+                    for saver in (Persist(delay=HELD), Recipe()))
+    yield Row("event and backup", f"{theirs:,.0f} B, for {count:,} objects")
+    yield Row("keyfold", f"{ours / theirs:.2f} ×: {ours:,.0f} B", "at most 0.65",
+              ours / theirs <= 0.65)
+
+
+def drain(keys: int, runs: int) -> Iterator[Row]:
+    """Rows a second into PostgreSQL"""
+    count = keys // 5
+    ours, theirs = map(statistics.median,
+                       zip(*(saving.rates(Persist(), count) for _ in range(runs))))
+    yield Row("a commit for each row", f"{theirs:,.0f}/s")
+    yield Row(f"keyfold, backlog of {count:,}", f"{ours / theirs:.1f} ×: {ours:,.0f}/s",
+              "at least 10", ours / theirs >= 10)
+
+
+def expiry(keys: int, runs: int) -> Iterator[Row]:
+    """Unsaved objects expire in one second, while a bystander sends GETs"""
+    count = keys // 2
+    held = {"delay": HELD, "max_dirty": 4 * count}  # Past half of max_dirty, no key waits.
+    for name, saver in [("event and backup", Recipe()), ("keyfold", Persist(**held)),
+                        ("max_rows_per_s = 10000", Persist(**held, max_rows_per_s=10_000))]:
+        result = saving.mass_expiry(saver, count)
+        ratio, judged = result.busy_p99 / result.quiet_p99, isinstance(saver, Persist)
+        yield Row(name, f"{result.saved:,} of {count:,} saved in {result.seconds:.1f} s",
+                  *(("all", result.saved == count) if judged else ()))
+        yield Row("  p99 of GET", f"{ratio:.1f} ×: {result.busy_p99 * 1e3:.2f} ms, "
+                  f"from {result.quiet_p99 * 1e3:.2f}",
+                  *(("at most 3", ratio <= 3) if judged else ()))
+
+
+def lag(keys: int, runs: int) -> Iterator[Row]:
+    """From a write to its row, with a TTL and a delay of 1 s, beside {keys:,} long-lived keys"""
+    count, patience = 1000, 10
+    for name, saver in [("event and backup", Recipe()), ("keyfold", Persist(delay="1s"))]:
+        result = saving.lag(saver, count, residents=keys, ttl=1, patience=patience)
+        p99 = f"over {patience}" if math.isinf(result.p99) else f"{result.p99:.2f}"
+        verdict = ("under 2 s", result.p99 < 2 and result.saved == count)
+        yield Row(name, f"p99 {p99} s; {result.saved:,} of {count:,} saved",
+                  *(verdict if isinstance(saver, Persist) else ()))
+
+
+GROUPS = {"pack": (memory, scale, resident, speed, throughput, recipe),
+          "persist": (loss, dirty, drain, expiry, lag)}
+CHOICES = {**GROUPS, **{each.__name__: (each,) for group in GROUPS.values() for each in group}}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sections", nargs="*", help=f"any of: {' '.join(SECTIONS)}; default all")
+    parser.add_argument("sections", nargs="*", help=f"any of: {' '.join(CHOICES)}; default all")
     parser.add_argument("--keys", type=int, default=1_000_000,
                         help="the base size; the targets are set for the default, %(default)s")
     parser.add_argument("--runs", type=int, default=3,
                         help="runs behind each median; throughput has 2 × RUNS - 1 rounds")
     options = parser.parse_args()
-    if unknown := set(options.sections) - set(SECTIONS):
+    if unknown := set(options.sections) - set(CHOICES):
         parser.error(f"no such section: {' '.join(unknown)}")
+    if options.keys < 1000 or options.runs < 1:
+        parser.error("--keys must be at least 1000, and --runs at least 1")
 
     with Redis() as redis:
         info = redis.info()
@@ -97,9 +160,9 @@ def main() -> None:
               else f"Redis {info['redis_version']}")
     print(f"{server}, {info['mem_allocator']}, {len(os.sched_getaffinity(0))} cores, loopback")
     verdicts = []
-    for name in options.sections or SECTIONS:
-        print(f"\n{name}: {SECTIONS[name].__doc__.format(keys=options.keys)}", flush=True)
-        for row in SECTIONS[name](options.keys, options.runs):
+    for section in (each for name in options.sections or GROUPS for each in CHOICES[name]):
+        print(f"\n{section.__name__}: {section.__doc__.format(keys=options.keys)}", flush=True)
+        for row in section(options.keys, options.runs):
             print(row, flush=True)
             verdicts.append(row.met)
     print(f"\n{verdicts.count(True)} targets met, {verdicts.count(False)} missed")
