@@ -8,8 +8,6 @@ set(CMAKE_C_STANDARD 11)
 # Or a function here would replace one of the same name in a shared library.
 set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
-# An exported function would replace any of the same name in a library: Kerberos has a profile_init.
-set(CMAKE_C_VISIBILITY_PRESET hidden)
 # Assertions guard invariants and stay on in every build.
 set(CMAKE_C_FLAGS_RELWITHDEBINFO "-O2 -g")
 set(CMAKE_C_FLAGS_RELEASE "-O2")
