@@ -236,7 +236,7 @@ static void work(struct flush *flush, const struct slot_set *slots, struct remai
 bool backlog_flush(struct flush *flush, struct error *err)
 {
     struct slot_set slots = {0};
-    int64_t least = INT64_MAX, give_up_ms = 0;
+    int64_t least = INT64_MAX, give_up_ms = 0, before = flush->taken;
     if (!backlog_find(flush->site, 0, SLOT_COUNT, 0, &slots, err) || !hasten(flush, slots, err))
         return false;
     if (flush->saver)
@@ -246,6 +246,8 @@ bool backlog_flush(struct flush *flush, struct error *err)
         if (!visit_slots(flush->site, &slots,
                          (struct visit){"flush", add_remainder, take_remainder, &left}, err))
             return false;
+        /* An earlier flush that gave up may have hastened them. */
+        flush->taken = MAX_OF(flush->taken, before + left.keys);
         show(flush, flush->taken - left.keys);
         if (left.keys + left.chores == 0)
             return true;

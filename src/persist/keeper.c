@@ -95,8 +95,11 @@ static bool check_table(const struct keeper *keeper, const struct persist_spec *
 {
     struct sql *sql = NULL;
     int state = state_of(keeper, spec);
+    /* Only here: were a table that vanishes later made anew, all its keys would read as absent. */
+    struct sql_table table = spec->table;
+    table.create = spec->create_table;
     enum sql_status status =
-        sql_open(&spec->table, keeper->watch->backend->options.timeout_ms, &sql, err);
+        sql_open(&table, keeper->watch->backend->options.timeout_ms, &sql, err);
     if (status == SQL_OK)
         sql_close(sql);
     return status == SQL_OK ||

@@ -162,9 +162,10 @@ static bool finish(struct persist_spec *spec, int db, struct error *err)
         return false;
     spec->redis_db = spec->redis_db < 0 ? db : spec->redis_db;
     spec->pattern = pattern_new(slice_of(spec->match), err);
-    spec->table = (struct sql_table){
-        spec->database, spec->table_name,   spec->id_column,
-        &spec->columns, spec->create_table, spec->type == PERSIST_JSON ? SQL_LOOSE : SQL_BYTES};
+    spec->table =
+        (struct sql_table){spec->database,  spec->table_name,
+                           spec->id_column, &spec->columns,
+                           false,           spec->type == PERSIST_JSON ? SQL_LOOSE : SQL_BYTES};
     return spec->pattern && define(spec, err);
 }
 
