@@ -5,7 +5,7 @@ import contextlib
 import pytest
 
 from harness import Authority, Cluster, Keyfold, Redis, Sentinels
-from harness.sql_fixtures import create_database, database, databases  # noqa: F401
+from harness.sql_fixtures import create_database, database, databases, site  # noqa: F401
 
 
 @pytest.fixture

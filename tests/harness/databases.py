@@ -284,6 +284,10 @@ class ServedDatabase(Database):
         """
         raise NotImplementedError
 
+    def count_blocked(self) -> int:
+        """The statements that are waiting for `locked` to end."""
+        raise NotImplementedError
+
     def _drop(self) -> None:
         raise NotImplementedError
 
@@ -298,6 +302,10 @@ class Postgres(ServedDatabase):
             "SELECT coalesce(sum(calls), 0) FROM pg_stat_statements JOIN pg_database d"
             " ON d.oid = dbid WHERE datname = %s AND query ILIKE %s AND query NOT LIKE %s",
             self.name, like, "%pg_stat_statements%")[0][0])
+
+    def count_blocked(self) -> int:
+        return self.query("SELECT count(*) FROM pg_stat_activity"
+                          " WHERE datname = %s AND wait_event = 'relation'", self.name)[0][0]
 
     def _lock(self, table: str, reads: bool) -> list[str]:
         return ["BEGIN", f'LOCK TABLE "{table}" IN {"ACCESS " if reads else ""}EXCLUSIVE MODE']
@@ -315,6 +323,10 @@ class Maria(ServedDatabase):
         return self.query(
             "SELECT count(*) FROM mysql.general_log WHERE command_type IN ('Query', 'Execute')"
             " AND argument LIKE %s AND argument NOT LIKE %s", like, "%general_log%")[0][0]
+
+    def count_blocked(self) -> int:
+        return self.query("SELECT count(*) FROM information_schema.processlist WHERE db = %s"
+                          " AND state LIKE %s", self.name, "Waiting for table%lock")[0][0]
 
     def _lock(self, table: str, reads: bool) -> list[str]:
         return [f'LOCK TABLES "{table}" {"WRITE" if reads else "READ"}']

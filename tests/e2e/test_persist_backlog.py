@@ -1,0 +1,151 @@
+"""When SQL is down, slow or unwilling, and when Redis's replicas are."""
+
+import time
+
+import pytest
+
+from harness import OK, wait_until
+from harness.persisted import SOON
+from harness.sql_fixtures import SERVED, on
+from harness.system import frozen
+from harness.wire import is_error
+
+CHECKED = "value VARCHAR(100), CONSTRAINT no_bad CHECK (value <> 'bad')"
+
+
+@on("sqlite/standalone", "postgresql/standalone", "mariadb/standalone")
+def test_a_rejected_row_is_parked_until_its_next_write(site):
+    site.create_table(columns=CHECKED)
+    client = site.rule(delay=SOON).client()
+    client.pipeline([("SET", "item:{t}1", "a"), ("SET", "item:{t}2", "bad", "PX", 1),
+                     ("SET", "item:{t}3", "c")])
+    site.wait_for_rows({"{t}1": b"a", "{t}3": b"c"})
+    wait_until(lambda: (status := site.status())["parked"] == 1 and not status["dirty"], "parking")
+    parked, = site.status()["parked_rows"]
+    assert parked["key"] == "item:{t}2" and "no_bad" in parked["reason"]
+    assert "no_bad" in site.run("status", status=None).stdout
+    assert client.pipeline([("GET", "item:{t}2"), ("KF.EVICT", "item:{t}2")]) == [b"bad", -1]
+
+    assert client("APPEND", "item:{t}2", "ge") == 5
+    site.wait_for_rows({"{t}1": b"a", "{t}2": b"badge", "{t}3": b"c"})
+    assert site.status()["parked"] == 0
+
+
+def test_flush_retries_parked_rows_and_nothing_drops_them(site):
+    site.create_table(columns=CHECKED)
+    client = site.rule().client()
+    client.must("MSET", "item:1", "bad", "item:2", "b")
+    report = site.flush(status=1)
+    rule, = report["rules"]
+    assert (report["ok"], rule["saved"], rule["parked"]) == (False, 1, 1)
+    assert rule["parked_rows"][0]["key"] == "item:1"
+    assert is_error(client("FLUSHDB"), "ERR keyfold: ")
+    assert "parked" in site.run("unpersist", "item", json=True, status=1).json["error"]
+    assert client("GET", "item:1") == b"bad"
+
+    site.database.execute("DROP TABLE item")
+    site.create_table()
+    assert site.saved() == {"1": b"bad"}
+
+
+def test_a_rejected_delete_is_parked_and_the_key_stays_deleted(site):
+    client = site.rule().client()
+    site.insert({"1": b"v"})
+    site.database.execute("CREATE TRIGGER keep BEFORE DELETE ON item"
+                          " BEGIN SELECT RAISE(ABORT, 'still in use'); END")
+    assert client("DEL", "item:1") == 1
+    assert "still in use" in site.flush(status=1)["rules"][0]["parked_rows"][0]["reason"]
+    assert client("GET", "item:1") is None
+    site.database.execute("DROP TRIGGER keep")
+    assert site.saved() == {}
+
+
+def test_a_json_member_of_the_wrong_type_parks_its_row(site):
+    site.create_table(columns="amount INTEGER")
+    client = site.rule(type="json", columns="amount").client()
+    client.must("MSET", "item:1", '{"amount": "5"}', "item:2", '{"amount": 5}')
+    parked, = site.flush(status=1)["rules"][0]["parked_rows"]
+    assert parked["key"] == "item:1" and "amount" in parked["reason"]
+    assert site.rows("item", "amount") == {"2": (b"5",)}
+
+
+@on("postgresql/standalone")
+def test_while_sql_is_down_writes_go_on_up_to_max_dirty(site):
+    client = site.rule(delay=SOON, max_dirty=10).client()
+    site.database.stop()
+    for number in range(10):
+        assert client("SET", f"item:{number}", 1, "PX", 1) == OK
+    assert is_error(client("SET", "item:10", 1), "ERR keyfold: ", "max_dirty")
+    replies = client.pipeline([("MULTI",), ("SET", "item:10", 1), ("EXEC",)])
+    assert "max_dirty" in repr(replies)
+    assert client.pipeline([("INCR", "item:0"), ("GET", "item:9"), ("SET", "plain", 1)]) == [
+        2, b"1", OK]
+    assert site.status()["dirty"] == len(site.backend.keys("item:*")) == 10
+
+    site.database.start()
+    wait_until(lambda: client("SET", "item:10", 1) == OK, "room in the backlog")
+    site.wait_for_rows({**{str(number): b"1" for number in range(11)}, "0": b"2"})
+
+
+def test_a_pipeline_does_not_overrun_max_dirty(site):
+    client = site.rule(max_dirty=50).client()
+    replies = client.pipeline(("SET", f"item:{number}", 1) for number in range(500))
+    assert replies[:50] == [OK] * 50
+    assert all(is_error(reply, "max_dirty") for reply in replies[50:])
+
+
+def test_a_pipeline_on_few_keys_does_not_meet_max_dirty(site):
+    client = site.rule(max_dirty=50).client()
+    assert client.pipeline(("SET", f"item:{n % 10}", n) for n in range(500)) == [OK] * 500
+
+
+@on("mariadb/standalone", kinds=SERVED)
+def test_without_its_database_a_proxy_starts_unless_the_rule_is_new(site):
+    site.rule(delay=SOON).serve().stop()
+    site.database.stop()
+    client = site.client()
+    assert client("SET", "item:1", "v") == OK
+    assert is_error(client("GET", "item:2"), "cannot load")
+    assert site.run("flush", timeout="300ms", status=1).stderr
+    assert "new" in site.rule("new").refusal_to_serve()
+    site.database.start()
+    site.wait_for_rows({"1": b"v"})
+
+
+def test_flushdb_fails_if_it_cannot_save(site):
+    client = site.rule().serve(timeout="1s").client()
+    client.must("SET", "item:1", "v")
+    site.database.execute("ALTER TABLE item RENAME TO hidden")
+    assert is_error(client("FLUSHDB"), "ERR keyfold: ")
+    site.database.execute("ALTER TABLE hidden RENAME TO item")
+    assert site.saved() == {"1": b"v"}
+
+
+def test_max_rows_per_s_spreads_a_mass_expiry(site):
+    client = site.rule(max_rows_per_s=200).client()
+    start = time.monotonic()
+    client.pipeline(("SET", f"item:{number}", 1, "PX", 1) for number in range(400))
+
+    def all_saved():
+        count = len(site.rows())
+        assert count <= 200 * (time.monotonic() - start + 1)
+        return count == 400
+
+    wait_until(all_saved, "every row")
+
+
+@pytest.mark.parametrize("commands", [
+    [("SET", "item:1", 2)], [("MULTI",), ("SET", "item:1", 2), ("EXEC",)],
+], ids=["alone", "transaction"])
+def test_with_replicas_a_write_is_acknowledged_once_they_have_it(site, start_redis, commands):
+    replica = start_redis(replicaof=f"127.0.0.1 {site.backend.port}")
+    replica.wait_for_sync()
+    proxy = site.rule(replicas=1).serve(timeout="1s")
+    client = proxy.client()
+    wait_until(lambda: client("SET", "item:1", 1) == OK, "the replica to acknowledge")
+    assert replica.must("GET", "item:1") == b"1"
+    with frozen(replica.process):
+        assert client.pipeline([("GET", "item:1"), ("SET", "plain", 1)]) == [b"1", OK]
+        assert is_error(client.pipeline(commands)[-1], "ERR keyfold: ", "replica")
+    wait_until(lambda: client("SET", "item:1", 3) == OK, "the replica to acknowledge")
+    assert site.saved() == {"1": b"3"}
