@@ -111,7 +111,7 @@ TEST(damage_is_refused)
     expect_refusal("packed", "folded", "impossible");
     expect_refusal("\"db\":0", "\"db\":-1", "impossible");
     expect_refusal("\"max_field\":64", "\"max_field\":256", "impossible");
-    expect_refusal("\"max_value\":63,", "", "max_value");
+    expect_refusal("\"max_value\":63,", "", "missing");
     expect_refusal("\"*\"", "7", "bad pattern");
     expect_refusal("tmp:*", "tmp:<", "bad pattern 'tmp:<'");
     for (size_t len = 0; len < strlen(stored); len++)

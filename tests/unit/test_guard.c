@@ -79,8 +79,8 @@ TEST(a_library_loaded_directly_is_shown_as_it_is)
     }
 }
 
-#define RULE_BYTES "\0\0\0\2\0\0\0\2u:\0\0\0\7^u%:.*$"
-#define EXCLUDE_BYTES "\xff\xff\xff\xff\0\0\0\0\0\0\0\5^.*x$"
+#define RULE_BYTES "\0\0\0\2packed\0\0\0\0\2u:\0\0\0\7^u%:.*$"
+#define EXCLUDE_BYTES "\xff\xff\xff\xff\0\0\0\0\0\0\0\0\5^.*x$"
 
 TEST(the_policy_lists_the_rules_in_effect)
 {

@@ -1,4 +1,4 @@
--- Makes some of a slot's unsaved keys due at once, parked ones too, by giving them a negative score.
+-- Makes some of a slot's unsaved keys, parked ones too, due at once: their score turns negative.
 --
 -- keys: the slot's three, the absent one
 -- args: the most to take; 1 to do the same with chores

@@ -71,7 +71,7 @@ end
 -- keys keep their own, with time enough to be saved.
 local RETIRING_GRACE = 5000
 
--- Writes the state, or drops it if it says nothing. The caller puts one that is unsaved in its index.
+-- Writes the state, or drops it if it says nothing. The caller indexes one that is unsaved.
 local function store(place, key, state)
     local unsaved, was_unsaved = UNSAVED[state.kind], UNSAVED[state.was]
     local kept = unsaved or lapse_of(state) > now()
