@@ -21,6 +21,7 @@ struct fetcher {
 /* One thread's. */
 struct reader {
     const struct persist_spec *spec;
+    struct sql_table table;
     struct sql *sql;
     struct error failure;
     int64_t retry_ms;
@@ -32,7 +33,7 @@ static bool select_rows(struct reader *reader, int64_t timeout_ms)
 {
     sql_rows_truncate(&reader->rows, 0);
     if (!reader->sql && clock_ms() >= reader->retry_ms &&
-        sql_open(&reader->spec->table, timeout_ms, &reader->sql, &reader->failure) != SQL_OK) {
+        sql_open(&reader->table, timeout_ms, &reader->sql, &reader->failure) != SQL_OK) {
         reader->retry_ms = clock_ms() + RECONNECT_MS;
         reader->sql = NULL;
     }
@@ -106,7 +107,9 @@ static struct fetch *take(struct fetcher *fetcher)
 static void *run(void *context)
 {
     struct fetcher *fetcher = context;
-    struct reader reader = {fetcher->spec, .rows.width = 1 + bag_count(&fetcher->spec->columns)};
+    struct reader reader = {fetcher->spec, fetcher->spec->table,
+                            .rows.width = 1 + bag_count(&fetcher->spec->columns)};
+    reader.table.only_reads = true;
     for (struct fetch *fetches; (fetches = take(fetcher));)
         serve(&reader, fetches);
     sql_close(reader.sql);

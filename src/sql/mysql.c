@@ -199,7 +199,7 @@ static enum sql_result prepare(struct sql *sql, struct error *err)
     if (result == SQL_DONE)
         result = learn_facts(sql, &facts, err) ? rehearse(sql, SQL_SELECT, err) : SQL_REFUSED;
     sql_rows_deinit(&facts);
-    return result == SQL_DONE ? rehearse(sql, SQL_UPSERT, err) : result;
+    return result == SQL_DONE && !sql->table->only_reads ? rehearse(sql, SQL_UPSERT, err) : result;
 }
 
 /* Text would be compared with a number as a double, which takes long ids for their neighbours, and

@@ -179,6 +179,8 @@ static enum sql_result prepare(struct sql *sql, struct error *err)
     struct buf text = {0};
     enum sql_result result = name_locks(sql, err);
     for (enum sql_statement i = 0; result == SQL_DONE && i < SQL_STATEMENTS; i++) {
+        if (sql->table->only_reads && i != SQL_SELECT)
+            continue;
         text.len = 0;
         add_statement(&text, sql, i);
         int sent = PQsendPrepare(link->conn, statement_names[i], buf_text(&text), 0, NULL);
@@ -188,7 +190,7 @@ static enum sql_result prepare(struct sql *sql, struct error *err)
     buf_set(&text, SLICE("EXPLAIN EXECUTE \"select\" ('{}'); EXPLAIN EXECUTE upsert ("));
     sql_add_columns(&text, sql, 0, "'{}'", ", ");
     buf_add_byte(&text, ')');
-    if (result == SQL_DONE)
+    if (result == SQL_DONE && !sql->table->only_reads)
         result = run(sql, buf_text(&text), err);
     buf_deinit(&text);
     return result;

@@ -26,6 +26,7 @@ struct sql_table {
     const struct bag *columns;
     bool create;               /* if it is missing */
     enum sql_class created_as; /* SQL_BYTES or SQL_LOOSE */
+    bool only_reads;           /* so opening need not wait for a lock that holds up writes */
 };
 
 enum sql_status {

@@ -196,3 +196,16 @@ def test_a_client_that_bypasses_the_proxy_is_neither_tracked_nor_served(site):
     site.backend.must("SET", "item:direct", "v")
     assert site.backend.must("GET", "item:cold") is None
     assert site.saved() == {"cold": b"v"}
+
+
+@on("postgresql/standalone")
+def test_large_values_that_share_a_slot(site):
+    client = site.rule().client()
+    values = {f"{{t}}{number}": bytes([number]) * 2_000_000 for number in range(6)}
+    for row, value in values.items():
+        client.must("SET", f"item:{row}", value)
+    rows = site.saved()
+    for row, value in values.items():
+        assert client("KF.EVICT", f"item:{row}") == 1
+        intact = rows[row] == client("GET", f"item:{row}") == value
+        assert intact, row

@@ -149,3 +149,22 @@ def test_with_replicas_a_write_is_acknowledged_once_they_have_it(site, start_red
         assert is_error(client.pipeline(commands)[-1], "ERR keyfold: ", "replica")
     wait_until(lambda: client("SET", "item:1", 3) == OK, "the replica to acknowledge")
     assert site.saved() == {"1": b"3"}
+
+
+@pytest.mark.storage
+def test_a_full_redis_refuses_writes_and_still_has_its_backlog_saved(site):
+    client = site.rule().client()
+    client.must("MSET", "item:1", "a", "item:2", "b", "item:3", "c")
+    site.backend.must("CONFIG", "SET", "maxmemory", 1)
+    assert is_error(client("SET", "item:1", "x"), "OOM")
+    assert client.pipeline([("GET", "item:1"), ("DEL", "item:2")]) == [b"a", 1]
+    assert site.saved() == {"1": b"a", "3": b"c"}
+    assert client("KF.EVICT", "item:3") == 1
+    assert site.backend.keys("kf:w:*") == []
+
+
+def test_a_proxy_that_is_told_to_stop_saves_what_it_wrote(site):
+    proxy = site.rule().serve()
+    proxy.client().must("SET", "item:1", "v")
+    proxy.stop()
+    assert site.rows() == {"1": b"v"}

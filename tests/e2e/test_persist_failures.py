@@ -78,7 +78,7 @@ def test_failover_of_a_crashed_primary(site, start_sentinels):
 @on("mariadb/cluster", topologies=["cluster"])
 def test_resharding(site):
     cluster = site.backend
-    proxies = [site.rule(delay=SOON).serve(), site.serve()]
+    proxies = [site.rule(delay=SOON).serve(), site.serve(threads=2)]
     slot = key_slot("{t}")
     with Writers(proxies, errors=False, tag="{t}") as writers:
         for seed in range(3):
@@ -185,7 +185,7 @@ def test_set_then_del_within_one_flush(site):
     assert site.saved() == {"back": b"v"}
 
 
-@on("sqlite/standalone", "mariadb/standalone")
+@on("sqlite/standalone", "postgresql/standalone")
 def test_get_after_del_while_the_flusher_is_held_up(site):
     first, second = site.rule(delay=SOON, absent_for="100ms").client(), site.client()
     site.insert({"1": b"5", "2": b"5"})

@@ -117,3 +117,16 @@ def test_kf_evict_never_drops_a_plain_key(site):
     assert is_error(client("KF.EVICT", "plain"), "ERR keyfold: ", "persist")
     assert is_error(client("KF.EVICT"), "wrong number of arguments")
     assert client("GET", "plain") == b"v"
+
+
+def test_loading_and_holding_back_a_ttl_show_as_keyspace_events(site):
+    site.start_backend(notify_keyspace_events="KA")
+    client = site.rule().rule("stock", type="hash", columns="a").client()
+    site.insert({"1": b"v"})
+    site.insert({"1": b"v"}, "stock")
+    listener = site.backend.client()
+    listener.must("PSUBSCRIBE", "__keyspace@0__:[is]*")
+    for command in [("GET", "item:1"), ("HLEN", "stock:1"), ("SETEX", "item:2", 1000, "v")]:
+        client.must(*command)
+    assert [listener.read()[3] for _ in range(5)] == [b"set", b"hset", b"set", b"expire",
+                                                      b"persist"]

@@ -37,6 +37,11 @@ def test_commands_that_cannot_be_tracked(client):
         assert is_error(client(*line.split()), "ERR keyfold: ", line.split()[0], "persist"), line
 
 
+def test_commands_that_would_lose_unsaved_keys(client):
+    assert is_error(client("SWAPDB", 0, 1), "ERR keyfold: ", "SWAPDB")
+    assert is_error(client("CONFIG", "SET", "maxmemory-policy", "allkeys-lru"), "allkeys")
+
+
 def test_migrate(client, start_redis):
     other = start_redis()
     reply = client("MIGRATE", "127.0.0.1", other.port, "item:1", 0, 1000)

@@ -137,7 +137,7 @@ def test_kf_evict_needs_the_right_to_the_key(site):
 
 def test_a_users_script_cannot_share_a_transaction_with_persisted_keys(site):
     client = site.rule().client(**add_user(site, "~* +@all"))
-    replies = client.pipeline([("MULTI",), ("SET", "item:1", "v"), ("EVAL", "return 1", 0),
-                               ("EXEC",)])
-    assert is_error(replies[-1]) and any(is_error(reply, "script") for reply in replies)
+    for opening in [[("MULTI",), ("SET", "item:1", "v")], [("WATCH", "item:1"), ("MULTI",)]]:
+        replies = client.pipeline([*opening, ("EVAL", "return 1", 0), ("EXEC",)])
+        assert is_error(replies[-1]) and any(is_error(reply, "script") for reply in replies)
     assert site.saved() == {}
