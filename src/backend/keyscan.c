@@ -50,12 +50,18 @@ static void ask(struct keyscan *scan)
     loop_settle(scan->ahead.backend->loop);
 }
 
+bool keyscan_ready(struct keyscan *scan)
+{
+    if (!scan->ahead.count)
+        ask(scan);
+    return !scan->ahead.pending;
+}
+
 bool keyscan_next(struct keyscan *scan, struct error *err)
 {
     scan->keys.count = 0;
-    if (!scan->ahead.count)
-        ask(scan);
-    batch_wait(&scan->ahead);
+    if (!keyscan_ready(scan))
+        batch_wait(&scan->ahead);
     if (!batch_check(&scan->ahead, "scan the keys", err))
         return false;
 

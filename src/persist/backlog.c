@@ -233,21 +233,22 @@ static void work(struct flush *flush, const struct slot_set *slots, struct remai
         loop_sleep(flush->site.backend->loop, POLL_US);
 }
 
-bool backlog_flush(struct flush *flush, struct error *err)
+static bool count_hastened(struct site site, struct slot_set *slots, struct remainder *left,
+                           struct error *err)
 {
-    struct slot_set slots = {0};
-    int64_t least = INT64_MAX, give_up_ms = 0, before = flush->taken;
-    if (!backlog_find(flush->site, 0, SLOT_COUNT, 0, &slots, err) || !hasten(flush, slots, err))
-        return false;
+    return visit_slots(site, slots, (struct visit){"flush", add_remainder, take_remainder, left},
+                       err);
+}
+
+static bool await_hastened(struct flush *flush, struct slot_set slots, struct error *err)
+{
+    int64_t least = INT64_MAX, give_up_ms = 0;
     if (flush->saver)
         saver_insist(flush->saver);
     for (int round = 0;; round++) {
         struct remainder left = {0};
-        if (!visit_slots(flush->site, &slots,
-                         (struct visit){"flush", add_remainder, take_remainder, &left}, err))
+        if (!count_hastened(flush->site, &slots, &left, err))
             return false;
-        /* An earlier flush that gave up may have hastened them. */
-        flush->taken = MAX_OF(flush->taken, before + left.keys);
         show(flush, flush->taken - left.keys);
         if (left.keys + left.chores == 0)
             return true;
@@ -264,6 +265,24 @@ bool backlog_flush(struct flush *flush, struct error *err)
                             : "no proxy has saved them. Pass --config, to save them from here");
         work(flush, &slots, left);
     }
+}
+
+bool backlog_flush(struct flush *flush, struct error *err)
+{
+    struct slot_set slots = {0}, marked;
+    struct remainder earlier = {0};
+    if (!backlog_find(flush->site, 0, SLOT_COUNT, 0, &slots, err))
+        return false;
+    marked = slots;
+    if (!count_hastened(flush->site, &marked, &earlier, err))
+        return false;
+    flush->taken += earlier.keys;
+    if (!hasten(flush, slots, err) || !await_hastened(flush, slots, err))
+        return false;
+    /* An earlier flush's mark goes once the key is saved as it was then, so mark those anew. */
+    struct flush again = *flush;
+    again.progress = NULL;
+    return hasten(&again, marked, err) && await_hastened(&again, marked, err);
 }
 
 /* Discarding */

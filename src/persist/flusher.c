@@ -14,6 +14,7 @@ enum {
     REPORT_MS = 200,
     PATROL_MS = 4000,
     PATROL_STRIDE = 256,
+    PATROL_TURN_MS = 50, /* where Redis is slow or partly down, the patrol never catches up */
     FAREWELL_MS = 5000,
     IDLE_REST = 10, /* times as long as a round of looking for idle keys took */
 };
@@ -127,7 +128,11 @@ static void evict_idle(struct flusher *flusher)
         started_us < flusher->next_walk_us)
         return;
     if (!flusher->walking)
-        key_walk_init(&flusher->walk, flusher->site, spec->pattern);
+        key_walk_init(&flusher->walk, flusher->site, spec->pattern, CALL_HASTY);
+    flusher->walking = true;
+    /* Saving must not wait for a node that is down. */
+    if (!keyscan_ready(&flusher->walk.scan))
+        return;
     bool sound = key_walk_next(
         &flusher->walk, &persist_scripts.evict,
         (struct slice){seconds, int_to_text((spec->idle_ms + 999) / 1000, seconds)}, &err);
@@ -178,7 +183,8 @@ static void *run(void *context)
         bool busy = false;
         if (state != RULE_ANNOUNCED && state != RULE_STATES) {
             report(flusher);
-            while (patrol(flusher))
+            for (int64_t until = clock_ms() + PATROL_TURN_MS;
+                 clock_ms() < until && patrol(flusher);)
                 continue;
             evict_idle(flusher);
             busy = save(flusher, is_pressed(flusher)) >= FULL_ROUND;

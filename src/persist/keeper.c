@@ -157,7 +157,7 @@ static bool has_older_keys(struct backend *backend, const struct persist_spec *s
     struct key_walk walk;
     struct error err;
     int64_t give_up_ms = clock_ms() + SEARCH_MS;
-    key_walk_init(&walk, (struct site){backend, spec->id, (int)spec->redis_db}, spec->pattern);
+    key_walk_init(&walk, (struct site){backend, spec->id, (int)spec->redis_db}, spec->pattern, 0);
     while (!walk.found && !keyscan_finished(&walk.scan) && clock_ms() < give_up_ms)
         walk.found += !key_walk_next(&walk, NULL, SLICE(""), &err);
     bool found = walk.found || !keyscan_finished(&walk.scan);

@@ -44,7 +44,7 @@ static bool save_all(struct run *run, struct error *err)
     memset(&every, 0xff, sizeof(every));
     steady = every;
     bool sound = tenure_read(backend, tenure, err);
-    key_walk_init(&walk, run->flush.site, run->operation->rule->pattern);
+    key_walk_init(&walk, run->flush.site, run->operation->rule->pattern, 0);
     while (sound && !keyscan_finished(&walk.scan)) {
         uint64_t token = random_u64();
         sound = key_walk_next(&walk, &persist_scripts.adopt,

@@ -80,10 +80,14 @@ static void drain_next(struct task *task)
     while (!error.len && draining->next < drainage->catalog->rules.count) {
         const struct rule *rule = &drainage->catalog->rules.items[draining->next++];
         const struct binding *binding = binding_of(draining->local->shared, rule);
-        if (binding && (drainage->db < 0 || drainage->db == rule->db)) {
+        if (rule->kind != RULE_PERSIST || rule->state == RULE_ANNOUNCED ||
+            (drainage->db >= 0 && drainage->db != rule->db))
+            continue;
+        if (binding) {
             flusher_urge(binding->flusher, &draining->urgency);
             return;
         }
+        resp_add_error(&error, LACKS_RULE, quote(slice_of(rule->name)).text);
     }
     free(draining);
     drainage->done(drainage, buf_slice(&error));

@@ -9,7 +9,9 @@ enum { MOST_LOADS = 16 };
 struct pinning {
     struct persist_local *local;
     struct pin *pin;
-    int change, loads;
+    uint32_t holder;
+    int64_t lease_ms; /* 0 to give the hold up */
+    int loads;
     struct batch batch;
     struct vigil vigil;
     struct buf error;
@@ -41,7 +43,7 @@ static void on_attempted(struct batch *batch)
     const struct binding *binding = binding_of(pinning->local->shared, pin->rule);
     struct slice reply = batch_reply(batch, 0);
     if (!slice_equal(reply, SLICE(":0\r\n"))) {
-        pin->token |= !resp_is_error(reply);
+        pin->token = resp_is_error(reply) ? pin->token : pinning->holder;
         finish(pinning, batch_step(batch, 0)->outcome, reply);
     } else if (binding && pinning->loads++ < MOST_LOADS) {
         pinning->vigil =
@@ -62,30 +64,28 @@ static void attempt(struct pinning *pinning)
     batch_rebind(&pinning->batch, pin->lane, pin->serial);
     struct step *step =
         scripts_on_key(&pinning->batch, &persist_scripts.pin, pin->rule->id, pin->key, 3);
-    /* A hold that is counted twice only lapses, but one given up twice could be another's. */
-    if (pinning->change < 0)
-        step->call.flags = 0;
-    resp_add_bulk_int(&step->request, pinning->change);
-    resp_add_bulk_int(&step->request, pin->lease_ms);
+    resp_add_bulk(&step->request, (struct slice){(char *)&pinning->holder, sizeof(uint32_t)});
+    resp_add_bulk_int(&step->request, pinning->lease_ms);
     resp_add_bulk_int(&step->request, pin->rule->state == RULE_DRAINING);
     scripts_end(step);
     batch_start(&pinning->batch, on_attempted);
 }
 
-static void begin(struct persist_local *local, struct pin *pin, int change)
+static void begin(struct persist_local *local, struct pin *pin, int64_t lease_ms)
 {
+    uint32_t holder = pin->token ? pin->token : (uint32_t)random_u64() | 1;
     struct pinning *pinning = mem_new(sizeof(*pinning));
-    *pinning = (struct pinning){local, pin, change, .loads = 0};
+    *pinning = (struct pinning){local, pin, holder, lease_ms, .loads = 0};
     batch_init(&pinning->batch, local->backend, pin->lane);
     attempt(pinning);
 }
 
 void pins_take(void *local, struct pin *pin)
 {
-    begin(local, pin, pin->token ? 0 : 1);
+    begin(local, pin, pin->lease_ms);
 }
 
 void pins_release(void *local, struct pin *pin)
 {
-    begin(local, pin, -1);
+    begin(local, pin, 0);
 }

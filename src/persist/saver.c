@@ -223,8 +223,11 @@ static void in_waves(struct saver *saver, struct step *(*add)(struct saver *, st
              next < saver->shares.count && keys < WAVE_KEYS && saver->batch.count < WAVE_SLOTS;
              next++) {
             struct share *share = &saver->shares.items[next];
-            struct step *step = add(saver, share);
-            if (step) {
+            bool reachable = backend_owner(saver->backend, share->slot)->admitted;
+            struct step *step = reachable ? add(saver, share) : NULL;
+            if (!reachable) {
+                share->retry_ms = RETRY_MS;
+            } else if (step) {
                 scripts_end(step);
                 step->tag = next;
                 keys += share->unsaved + share->chores;
@@ -302,14 +305,28 @@ static void on_rejection(void *parcel, size_t row, const char *reason)
     reject(((struct parcel *)parcel)->items.items[row], reason);
 }
 
+/* A replica's values may be older than the rows. On a Cluster it would redirect the reads. */
+static bool reads_from_primary(struct saver *saver)
+{
+    if (saver->backend->cluster)
+        return true;
+    batch_clear(&saver->batch);
+    resp_add_command(&batch_add(&saver->batch, SLOT_ANY, CALL_REPEATABLE | CALL_HASTY)->request,
+                     "INFO replication");
+    batch_run(&saver->batch);
+    return slice_is(resp_info_field(resp_peek(batch_reply(&saver->batch, 0)).text, "role"),
+                    "master");
+}
+
 static bool transact(struct saver *saver, uint32_t locks, struct error *err)
 {
     struct parcel *upserts = &saver->upserts, *deletions = &saver->deletions;
     if (!sql_begin(saver->sql, &locks, err))
         return false;
+    bool primary = reads_from_primary(saver);
     VEC_FOREACH (share, saver->shares)
-        if (share->unsaved && !(locks & lock_of(share->slot)))
-            share->retry_ms = LOCKED_MS;
+        if (share->unsaved && !(primary && (locks & lock_of(share->slot))))
+            share->retry_ms = primary ? LOCKED_MS : RETRY_MS;
     in_waves(saver, add_read, take_read);
     return (!deletions->items.count ||
             sql_delete(saver->sql, &deletions->rows, on_rejection, deletions, err)) &&

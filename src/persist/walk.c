@@ -5,11 +5,12 @@
 
 enum { SCAN_COUNT = 200 };
 
-void key_walk_init(struct key_walk *walk, struct site site, const struct pattern *pattern)
+void key_walk_init(struct key_walk *walk, struct site site, const struct pattern *pattern,
+                   unsigned flags)
 {
     struct lane *lane = backend_own_lane(site.backend, site.db, false);
     struct buf glob = {0};
-    *walk = (struct key_walk){pattern, site.id, .found = 0};
+    *walk = (struct key_walk){pattern, site.id, flags, .found = 0};
     pattern_to_glob(pattern, &glob);
     keyscan_init(&walk->scan, site.backend, lane, buf_slice(&glob), SCAN_COUNT);
     batch_init(&walk->batch, site.backend, lane);
@@ -34,11 +35,13 @@ bool key_walk_next(struct key_walk *walk, const struct script *script, struct sl
         walk->found++;
         if (script) {
             struct step *step = scripts_on_key(&walk->batch, script, walk->id, *key, 1);
+            step->call.flags |= walk->flags;
             resp_add_bulk(&step->request, argument);
             scripts_end(step);
         }
     }
-    bool sound = batch_run_checked(&walk->batch, "go through the keys", err);
+    bool sound =
+        batch_run_checked(&walk->batch, "go through the keys", err) || (walk->flags & CALL_HASTY);
     for (size_t i = 0; i < walk->batch.count; i++)
         walk->changed += resp_peek(batch_reply(&walk->batch, i)).number == 1;
     return sound;

@@ -7,12 +7,14 @@
 struct key_walk {
     const struct pattern *pattern;
     const char *id;
+    unsigned flags; /* with CALL_HASTY, a key on which the script fails is passed over */
     struct keyscan scan;
     struct batch batch;
     int64_t found, changed;
 };
 
-void key_walk_init(struct key_walk *walk, struct site site, const struct pattern *pattern);
+void key_walk_init(struct key_walk *walk, struct site site, const struct pattern *pattern,
+                   unsigned flags);
 void key_walk_deinit(struct key_walk *walk);
 /* Runs `script`, unless it is NULL, on each key of the next round, with one argument. A result of 1
  * counts as a change. */

@@ -6,7 +6,7 @@
 --#include persist/lua/include/state.lua
 local key, place, idle = keys[1], place_at(2), tonumber(args[1])
 local state = state_of(place, key)
-if UNSAVED[state.kind] or state.holds > 0 or
+if UNSAVED[state.kind] or state.holds ~= '' or
     (idle > 0 and (call('OBJECT', 'IDLETIME', key) or 0) < idle) then
     return -1
 end

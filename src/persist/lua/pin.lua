@@ -2,21 +2,29 @@
 -- no need to load it.
 --
 -- keys: the key, the slot's three, the absent one
--- args: 1 to take a hold, 0 to renew one or -1 to give one up; the lease; 1 if the rule is retiring
+-- args: the holder; the lease, or 0 to give the hold up; 1 if the rule is retiring
 -- result: 1, or 0 if the key has to be loaded first
 --#include persist/lua/include/state.lua
-local key, place, change = keys[1], place_at(2), tonumber(args[1])
+local key, place, holder, lease = keys[1], place_at(2), args[1], tonumber(args[2])
 local state = state_of(place, key)
-if change < 0 then
-    state.holds = math.max(state.holds - 1, 0)
-elseif call('EXISTS', key) == 1 or is_absent(state) then
-    state.holds = math.min(math.max(state.holds + change, 1), 65535)
-    state.held = math.max(state.held, now() + args[2])
-    if args[3] ~= '1' then
-        take_ttl(key, state)
-    end
-else
+if lease > 0 and call('EXISTS', key) == 0 and not is_absent(state) then
     return 0
+end
+local at = 0
+repeat
+    at = string.find(state.holds, holder, at + 1, true)
+until not at or at % HOLD == 1
+if at then
+    state.holds = string.sub(state.holds, 1, at - 1) .. string.sub(state.holds, at + HOLD)
+end
+if lease > 0 then
+    local lapse = math.max(held_until(state), now() + lease)
+    state.holds = state.holds .. struct.pack('>c4I6', holder, lapse)
+end
+if args[3] == '1' then
+    give_ttl_early(key, state)
+elseif lease > 0 then
+    take_ttl(key, state)
 end
 store(place, key, state)
 return 1

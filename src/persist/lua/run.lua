@@ -112,7 +112,7 @@ local function record(subject, changed, result)
     end
     local due = UNSAVED[state.kind] and state.reason == '' and due_of(state, subject.delay)
     if subject.retiring then
-        give_ttl(subject.key, state, RETIRING_GRACE)
+        give_ttl_early(subject.key, state)
     end
     store(place, subject.key, state)
     if due and (not was_due or due < was_due) then

@@ -20,7 +20,7 @@ end
 
 local function settle(key, state, token, reason)
     local current = UNSAVED[state.kind] and state.token == token
-    if current and reason == '' and state.holds == 0 then
+    if current and reason == '' and state.holds == '' then
         saved[#saved + 1] = key
         return give_ttl(key, state)
     elseif current and reason == '' then
@@ -34,8 +34,8 @@ local function settle(key, state, token, reason)
     elseif token ~= '' and state.reason == '' then
         start_over(key, state)
     end
-    if args[3] == '1' and state.reason == '' then
-        give_ttl(key, state, RETIRING_GRACE)
+    if args[3] == '1' then
+        give_ttl_early(key, state)
     end
     return store(place, key, state)
 end

@@ -1,6 +1,6 @@
 -- A persisted key has a state while there is more to know about it than Redis shows:
 --
---     kind:1 token:8 since:6 deadline:7 holds:2 held:6 reason
+--     kind:1 token:8 since:6 deadline:7 length:4 (holder:4 lapse:6)... reason
 --
 -- docs/storage-format.md explains the fields. A slot's states are in one hash, and each is also in
 -- one of two due indexes: `unsaved` for what SQL lacks, and `chores` for the rest. A key that has a
@@ -10,7 +10,7 @@
 -- never runs one, and could not refuse it a key that it has just deleted.
 --#include backend/lua/include/keys.lua
 --#include catalog/lua/include/due.lua
-local LAYOUT, NO_TOKEN = '>c1c8I6I7HI6', '--------'
+local LAYOUT, NO_TOKEN, HOLD = '>c1c8I6I7I4c0', '--------', 10
 local UNSAVED = {D = true, X = true}
 
 -- The slot's three keys, from `at` on.
@@ -20,22 +20,29 @@ end
 
 local function decode(raw)
     if not raw then
-        return {kind = 'C', token = NO_TOKEN, since = 0, deadline = 0, holds = 0, held = 0,
-                reason = ''}
+        return {kind = 'C', token = NO_TOKEN, since = 0, deadline = 0, holds = '', reason = ''}
     end
-    local kind, token, since, deadline, holds, held, at = struct.unpack(LAYOUT, raw)
+    local kind, token, since, deadline, holds, at = struct.unpack(LAYOUT, raw)
+    local live = 1
+    while live < #holds and struct.unpack('>I6', holds, live + 4) <= now() do
+        live = live + HOLD
+    end
     return {kind = kind, was = kind, token = token, since = since, deadline = deadline,
-            holds = holds > 0 and held > now() and holds or 0, held = held,
-            reason = string.sub(raw, at)}
+            holds = string.sub(holds, live), reason = string.sub(raw, at)}
 end
 
 local function state_of(place, key)
     return decode(call('HGET', place.states, key))
 end
 
+-- Holds are in the order in which they lapse.
+local function held_until(state)
+    return state.holds == '' and 0 or struct.unpack('>I6', state.holds, #state.holds - 5)
+end
+
 -- When a state that is not unsaved ceases to matter.
 local function lapse_of(state)
-    return math.max(state.kind ~= 'C' and state.since or 0, state.holds > 0 and state.held or 0)
+    return math.max(state.kind ~= 'C' and state.since or 0, held_until(state))
 end
 
 -- Whether a key that Redis lacks is known to have no row either, or to be losing it.
@@ -68,8 +75,12 @@ local function give_ttl(key, state, grace)
 end
 
 -- Once a rule has gone, nothing would notice a write that replaces a TTL. So while it is retiring,
--- keys keep their own, with time enough to be saved.
-local RETIRING_GRACE = 5000
+-- keys keep their own, with time enough to be saved, unless they are parked.
+local function give_ttl_early(key, state)
+    if state.reason == '' then
+        give_ttl(key, state, 5000)
+    end
+end
 
 -- Writes the state, or drops it if it says nothing. The caller indexes one that is unsaved.
 local function store(place, key, state)
@@ -87,7 +98,7 @@ local function store(place, key, state)
         return give_ttl(key, state)
     end
     call('HSET', place.states, key, struct.pack(LAYOUT, state.kind, state.token, state.since,
-         state.deadline, state.holds, state.held) .. state.reason)
+         state.deadline, #state.holds, state.holds) .. state.reason)
     if not unsaved then
         reschedule(place.chores, key, lapse_of(state))
     end
