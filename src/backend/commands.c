@@ -69,6 +69,7 @@ static void parse_traits(struct command *command, struct slice flags, struct sli
         {"no_multi", COMMAND_NO_MULTI},
         {"movablekeys", COMMAND_MOVABLE_KEYS},
         {"@keyspace", COMMAND_KEYSPACE},
+        {"@hash", COMMAND_HASH},
         {"request_policy:all_nodes", COMMAND_ALL_NODES},
         {"request_policy:all_shards", COMMAND_ALL_NODES},
     };

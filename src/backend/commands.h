@@ -15,6 +15,7 @@ enum command_flags {
     COMMAND_KEYSPACE = 1 << 7,  /* it is about keys of any type */
     COMMAND_ALL_NODES = 1 << 8, /* on a Cluster, it is meant for every primary */
     COMMAND_CHANNELS = 1 << 9,  /* its "keys" are shard channels */
+    COMMAND_HASH = 1 << 10,
 };
 
 /* How the replies of all nodes become one. */

@@ -29,6 +29,9 @@ static bool read_once(struct backend *backend, int db, struct cluster_info *info
                      .system_memory = number(text, "total_system_memory"),
                      .keys = slice_int_or(
                          resp_pair_field(resp_info_field(text, db_name), ',', "keys"), 0),
+                     .evicts_any =
+                         number(text, "maxmemory") &&
+                         slice_starts(resp_info_field(text, "maxmemory_policy"), SLICE("allkeys")),
                      .forked = number(text, "rdb_bgsave_in_progress") ||
                                number(text, "aof_rewrite_in_progress"),
                  });
@@ -65,4 +68,18 @@ bool info_read_purged(struct backend *backend, int db, struct cluster_info *info
     info_purge(backend);
     loop_sleep(backend->loop, SAMPLE_US);
     return info_read(backend, db, info, err);
+}
+
+bool info_refuse_eviction(struct backend *backend, const char *what, struct error *err)
+{
+    struct cluster_info info = {0};
+    bool sound = info_read(backend, 0, &info, err);
+    VEC_FOREACH (node, info.nodes)
+        if (sound && node->evicts_any)
+            sound = FAIL(err,
+                         "%s has maxmemory and an allkeys-* policy, which would evict %s. Use "
+                         "noeviction or a volatile-* policy",
+                         address_text(&node->node->address).text, what);
+    info_deinit(&info);
+    return sound;
 }

@@ -8,6 +8,7 @@ struct node_info {
     int64_t used_memory, rss;
     int64_t maxmemory, system_memory; /* 0 if there is none, or the server does not say */
     int64_t keys;                     /* stored in the database asked about */
+    bool evicts_any;                  /* it has maxmemory, and an allkeys-* policy */
     bool forked;                      /* a snapshot or an AOF rewrite is running */
 };
 
@@ -19,6 +20,8 @@ struct cluster_info {
 MUST_CHECK bool info_read(struct backend *backend, int db, struct cluster_info *info,
                           struct error *err);
 void info_deinit(struct cluster_info *info);
+/* Fails if some primary may evict any key. `what` is what would be lost. */
+MUST_CHECK bool info_refuse_eviction(struct backend *backend, const char *what, struct error *err);
 /* Asks every primary's allocator to give free pages back. Best effort: it may be forbidden. */
 void info_purge(struct backend *backend);
 /* Purges, and reads once the resident sizes can show that. */

@@ -21,6 +21,11 @@ static inline int slot_scattered(int turn)
     return turn * 10125 % SLOT_COUNT;
 }
 
+struct slot_list {
+    int *items;
+    size_t count, room;
+};
+
 struct slot_set {
     uint64_t words[SLOT_COUNT / 64];
 };

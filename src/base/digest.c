@@ -42,7 +42,10 @@ uint64_t random_u64(void)
 void random_name(char *text, size_t len)
 {
     static const char alphabet[] = "abcdefghijklmnopqrstuvwxyz0123456789";
-    for (size_t i = 0; i < len; i++)
-        text[i] = alphabet[random_u64() % (sizeof(alphabet) - 1)];
+    uint64_t bits = 0;
+    for (size_t i = 0; i < len; i++, bits /= sizeof(alphabet) - 1) {
+        bits = i % 8 ? bits : random_u64();
+        text[i] = alphabet[bits % (sizeof(alphabet) - 1)];
+    }
     text[len] = '\0';
 }

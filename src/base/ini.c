@@ -9,7 +9,8 @@
 
 #include "base/buf.h"
 
-enum { LONGEST_LINE = 1 << 20 };
+/* inih cuts a title short one byte later. */
+enum { LONGEST_LINE = 1 << 20, LONGEST_SECTION = 48 };
 
 struct reader {
     ini_visitor *visit;
@@ -72,9 +73,12 @@ static int on_pair(void *context, const char *section, const char *name, const c
     struct reader *reader = context;
     struct slice value = slice_of(text);
     struct buf expanded = {0};
-    reader->failed = !strip(&value, reader->err) || !expand(value, &expanded, reader->err) ||
-                     !reader->visit(reader->context, slice_trim(slice_of(section)), slice_of(name),
-                                    buf_slice(&expanded), reader->err);
+    reader->failed =
+        (strlen(section) > LONGEST_SECTION &&
+         !FAIL(reader->err, "a section's title has at most %d bytes", LONGEST_SECTION)) ||
+        !strip(&value, reader->err) || !expand(value, &expanded, reader->err) ||
+        !reader->visit(reader->context, slice_trim(slice_of(section)), slice_of(name),
+                       buf_slice(&expanded), reader->err);
     buf_deinit(&expanded);
     return !reader->failed;
 }

@@ -2,6 +2,8 @@
 
 #include <assert.h>
 
+#include "base/digest.h"
+
 struct catalog *catalog_new(void)
 {
     return mem_new(sizeof(struct catalog));
@@ -14,6 +16,7 @@ static void rule_deinit(struct rule *rule)
     pattern_list_deinit(&rule->leaving);
     free(rule->name);
     free(rule->definition);
+    VEC_FREE(rule->slots);
 }
 
 void catalog_free(struct catalog *catalog)
@@ -62,17 +65,27 @@ struct rule *catalog_rule_by_id(const struct catalog *catalog, const char *id)
 bool catalog_has_rules(const struct catalog *catalog, int db)
 {
     VEC_FOREACH (rule, catalog->rules)
-        if (rule_applies(rule, db < 0 ? rule->db : db))
+        if (db < 0 ? rule->state != RULE_RETIRED : rule_applies(rule, db))
             return true;
     return false;
 }
 
-bool catalog_has_kind(const struct catalog *catalog, enum rule_kind kind)
+const struct rule *catalog_find_kind(const struct catalog *catalog, enum rule_kind kind)
 {
     VEC_FOREACH (rule, catalog->rules)
         if (rule->kind == kind && rule->state != RULE_RETIRED)
-            return true;
-    return false;
+            return rule;
+    return NULL;
+}
+
+struct rule *catalog_add(struct catalog *catalog, enum rule_kind kind)
+{
+    struct rule rule = {.kind = kind};
+    do
+        random_name(rule.id, RULE_ID_LEN);
+    while (catalog_rule_by_id(catalog, rule.id));
+    VEC_PUSH(catalog->rules, rule);
+    return &catalog->rules.items[catalog->rules.count - 1];
 }
 
 const struct rule *catalog_find_overlap(const struct catalog *catalog, const struct rule *rule)
@@ -185,5 +198,6 @@ struct own_key rule_key(const char *kind, int slot, const char *id)
 bool rule_owns(const struct rule *rule, struct slice key)
 {
     slice_split(&key, '}');
-    return slice_starts(key, SLICE(":")) && slice_equal(slice_from(key, 1), slice_of(rule->id));
+    slice_split(&key, ':');
+    return slice_equal(slice_split(&key, ':'), slice_of(rule->id));
 }

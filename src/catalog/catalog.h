@@ -10,7 +10,7 @@
 
 enum { CATALOG_FORMAT = 1, RULE_ID_LEN = 4, GENERATION_LEN = 8 };
 
-enum rule_kind { RULE_PACK, RULE_PERSIST, RULE_KINDS };
+enum rule_kind { RULE_PACK, RULE_PERSIST, RULE_SPREAD, RULE_QUEUES, RULE_KINDS };
 
 /* A rule goes one step at a time, and each step waits for every proxy, so two proxies are never
  * more than one apart. These are the steps of packing; docs/storage-format.md says what they mean
@@ -41,12 +41,15 @@ struct rule {
     int64_t max_field, max_value, max_entries;
     /* A persist rule's section, and what all proxies must agree on. Otherwise NULL. */
     char *name, *definition;
+    /* The partitions of a spread hash, whose pattern is its key, or of all queues. */
+    struct slot_list slots;
+    bool frozen; /* what a spread hash is moving out of takes no more writes */
 };
 
 struct catalog {
     char generation[GENERATION_LEN + 1]; /* empty if Redis holds no catalog */
     int64_t epoch;
-    VEC(int) copies; /* the slots that hold one */
+    struct slot_list copies; /* the slots that hold one */
     VEC(struct rule) rules;
 
     /* Kept by the watch. */
@@ -66,7 +69,15 @@ const struct rule *catalog_rule_for(const struct catalog *catalog, int db, struc
 struct rule *catalog_rule_by_id(const struct catalog *catalog, const char *id);
 /* Whether any rule is in effect, in `db` or, if that is negative, anywhere. */
 bool catalog_has_rules(const struct catalog *catalog, int db);
-bool catalog_has_kind(const struct catalog *catalog, enum rule_kind kind);
+/* The first that is not retired, or NULL. */
+const struct rule *catalog_find_kind(const struct catalog *catalog, enum rule_kind kind);
+static inline bool catalog_has_kind(const struct catalog *catalog, enum rule_kind kind)
+{
+    return catalog_find_kind(catalog, kind);
+}
+
+/* Appends a rule with a new id, and nothing else but its kind. */
+struct rule *catalog_add(struct catalog *catalog, enum rule_kind kind);
 /* A rule that `rule` could not stand beside, since a key can be under only one; or NULL. */
 const struct rule *catalog_find_overlap(const struct catalog *catalog, const struct rule *rule);
 void catalog_remove(struct catalog *catalog, struct rule *rule);
@@ -75,7 +86,7 @@ struct catalog *catalog_salvage(const struct catalog *catalog);
 
 static inline bool rule_applies(const struct rule *rule, int db)
 {
-    return rule->state != RULE_RETIRED && rule->db == db;
+    return rule->state != RULE_RETIRED && rule->db == db && rule->kind != RULE_QUEUES;
 }
 
 bool rule_covers(const struct rule *rule, struct slice key);

@@ -9,20 +9,25 @@
 #include "base/bag.h"
 #include "catalog/watch.h"
 
+/* The highest bit of keyfold's own cursors. Redis's are far smaller, and JavaScript holds no more.
+ */
+enum { OWN_CURSOR_BIT = 52 };
+
 struct job_key {
     struct slice name;
     size_t position;         /* among the arguments */
     const struct rule *rule; /* NULL for a plain key */
     int db, slot;
-    uint32_t hash;
 };
 
 enum job_path {
-    PATH_READ,    /* one call, if all goes well */
-    PATH_WRITE,   /* the same, and writes of a turn may share it */
-    PATH_SLOW,    /* perhaps several round trips */
-    PATH_PINNED,  /* the proxy pins the keys, and has Redis run the command itself */
-    PATH_REFUSED, /* `reply` says why */
+    PATH_READ,  /* one call, if all goes well */
+    PATH_WRITE, /* the same, and writes of a turn may share it */
+    PATH_SLOW,  /* perhaps several round trips */
+
+    PATH_BLOCKING, /* the same, for any time; the job's catalog is NULL once it runs */
+    PATH_PINNED,   /* the proxy pins the keys, and has Redis run the command itself */
+    PATH_REFUSED,  /* `reply` says why */
 };
 
 enum job_end {
@@ -46,8 +51,9 @@ struct job {
     bool bulky; /* Redis may cut the connection that brings it so long an argument */
     bool in_transaction;
     /* The feature's, from planning. */
-    bool needs_no_pin; /* in a transaction */
-    int replicas;      /* that must have what `call` wrote before the client hears of it */
+    VEC(uint32_t) strands; /* if there are any, they stand for its keys in keeping order */
+    bool needs_no_pin;     /* in a transaction */
+    int replicas;          /* that must have what `call` wrote before the client hears of it */
     struct buf reply;
     void (*end)(struct job *job, enum job_end end);
 
@@ -56,9 +62,15 @@ struct job {
     struct buf out, notes;
     union {
         max_align_t aligned;
-        char bytes[96];
+        char bytes[112];
     } scratch;
 };
+
+/* The job follows only those with the same field, id or the like. */
+static inline void job_add_strand(struct job *job, struct slice name)
+{
+    VEC_PUSH(job->strands, (uint32_t)digest_quick(name, 0));
+}
 
 /* Ends a job with the reply, or the failure, of the one call that mattered. */
 static inline void job_end_with(struct job *job, enum call_outcome outcome, struct slice reply)
@@ -121,18 +133,23 @@ struct drainage {
     void *owner;
 };
 
+/* An `objection` to any policy that lets Redis evict keys without a TTL. */
+const char *feature_object_to_eviction(void *shared, struct slice name, struct slice value);
+
 /* `shared` is the feature's state for the process, and `local` its state for one thread. A feature
  * leaves NULL what it has no use for. */
 struct feature {
     /* Redis never runs a client's command on its keys as it is. It plans every one, and keeps out
      * scripts; without `embed` also transactions, and without `pin` also WATCH. */
     bool interposes;
+    /* Each of its keys is stored in many slots, so a job with no strands runs alone. */
+    bool scatters;
     const struct own_command *commands; /* up to one with no name */
 
     /* `config` is the feature's part of the settings, and outlives it. */
     void *(*shared_new)(const struct commands *commands, const void *config);
     void (*shared_free)(void *shared);
-    void *(*local_new)(void *shared, struct backend *backend);
+    void *(*local_new)(void *shared, struct watch *watch);
     void (*local_free)(void *local);
 
     /* Whether it may ever store a key that the rule covers. If not, the key is plain. */
@@ -141,6 +158,8 @@ struct feature {
     /* Chooses the path, without side effects; `run` takes any but PATH_PINNED. */
     enum job_path (*plan)(void *local, struct job *job);
     void (*run)(void *local, struct job *job);
+    /* Has a blocking job end soon, but not in this call; `how` is as for backend_cancel(). */
+    void (*interrupt)(void *local, struct job *job, const char *how);
     /* Whether `job`, run now, would reach Redis right behind `leader`, which has the same one key.
      */
     bool (*can_follow)(void *local, const struct job *leader, const struct job *job);
@@ -174,5 +193,7 @@ struct feature {
     /* The janitor calls `tend` again and again; it may wait, but only through `upkeep->rest`. */
     void *(*keeper_new)(void *shared, struct upkeep *upkeep);
     void (*tend)(void *keeper);
+    /* For short work that clients wait for: it is called during the others' rests too. */
+    void (*attend)(void *keeper);
     void (*keeper_free)(void *keeper);
 };

@@ -5,13 +5,16 @@
 #include <event2/http.h>
 #include <jansson.h>
 
+#include "backend/partitions.h"
 #include "catalog/catalog.h"
 
-static const char *const kind_names[RULE_KINDS] = {"pack", "persist"};
-static const char *const adjectives[RULE_KINDS] = {"packed", "persisted"};
+static const char *const kind_names[RULE_KINDS] = {"pack", "persist", "spread", "queues"};
+static const char *const adjectives[RULE_KINDS] = {"packed", "persisted", "spread", "queued"};
 static const char *const state_names[RULE_KINDS][RULE_STATES] = {
     [RULE_PACK] = {"announced", "packing", "packed", "unpacking", "retired"},
     [RULE_PERSIST] = {"announced", "active", "complete", "retiring", "retired"},
+    [RULE_SPREAD] = {NULL, "spreading", "spread", "gathering", "retired"},
+    [RULE_QUEUES] = {[RULE_SETTLED] = "active"},
 };
 
 const char *rule_kind_name(const struct rule *rule)
@@ -50,6 +53,14 @@ static json_t *write_patterns(const struct pattern_list *list)
     return array;
 }
 
+static json_t *write_slots(const struct slot_list *slots)
+{
+    json_t *array = json_array();
+    VEC_FOREACH (slot, *slots)
+        json_array_append_new(array, json_integer(*slot));
+    return array;
+}
+
 static json_t *write_rule(const struct rule *rule)
 {
     json_t *json = json_pack("{ss ss ss si so}", "kind", rule_kind_name(rule), "id", rule->id,
@@ -65,14 +76,15 @@ static json_t *write_rule(const struct rule *rule)
         json_object_update_new(json,
                                json_pack("{so so}", "name", write_text(slice_of(rule->name)),
                                          "definition", write_text(slice_of(rule->definition))));
+    else
+        json_object_update_new(
+            json, json_pack("{so sb}", "slots", write_slots(&rule->slots), "frozen", rule->frozen));
     return json;
 }
 
 void catalog_write(const struct catalog *catalog, struct buf *json)
 {
-    json_t *rules = json_array(), *copies = json_array();
-    VEC_FOREACH (slot, catalog->copies)
-        json_array_append_new(copies, json_integer(*slot));
+    json_t *rules = json_array(), *copies = write_slots(&catalog->copies);
     VEC_FOREACH (rule, catalog->rules)
         json_array_append_new(rules, write_rule(rule));
     json_t *root =
@@ -115,7 +127,7 @@ static bool read_name(const char *text, char *into, size_t len)
 static size_t index_of(const char *name, const char *const *names, size_t count)
 {
     size_t index = 0;
-    while (index < count && strcmp(name, names[index]) != 0)
+    while (index < count && (!names[index] || strcmp(name, names[index]) != 0))
         index++;
     return index;
 }
@@ -146,10 +158,30 @@ static bool read_persistence(json_t *json, struct rule *rule, struct error *err)
     return true;
 }
 
+static bool read_partitions(json_t *json, struct rule *rule, struct error *err)
+{
+    json_t *slots = json_object_get(json, "slots"), *slot;
+    struct slot_set seen = {0};
+    size_t i;
+    rule->frozen = json_is_true(json_object_get(json, "frozen"));
+    json_array_foreach (slots, i, slot) {
+        json_int_t number = json_is_integer(slot) ? json_integer_value(slot) : -1;
+        if (number < 0 || number >= SLOT_COUNT || slot_set_has(&seen, (int)number))
+            return FAIL(err, "a rule has an impossible slot");
+        slot_set_put(&seen, (int)number, true);
+        VEC_PUSH(rule->slots, (int)number);
+    }
+    return (rule->slots.count && rule->slots.count <= MOST_PARTITIONS) ||
+           FAIL(err, "a rule has an impossible number of partitions");
+}
+
 static bool read_rule(json_t *json, struct rule *rule, struct error *err)
 {
-    static bool (*const read_rest[RULE_KINDS])(json_t *, struct rule *, struct error *) = {
-        [RULE_PACK] = read_packing, [RULE_PERSIST] = read_persistence};
+    static bool (*const read_rest[RULE_KINDS])(json_t *, struct rule *,
+                                               struct error *) = {[RULE_PACK] = read_packing,
+                                                                  [RULE_PERSIST] = read_persistence,
+                                                                  [RULE_SPREAD] = read_partitions,
+                                                                  [RULE_QUEUES] = read_partitions};
     const char *kind = "", *id, *state;
     json_t *pattern;
     json_int_t db;

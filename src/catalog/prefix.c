@@ -7,7 +7,8 @@ enum { SCAN_COUNT = 2000 };
 
 bool prefix_is_own(struct slice key)
 {
-    static const char *const kinds[] = {"catalog", "scripts", "b", "d", "s", "w", "c", "p"};
+    static const char *const kinds[] = {"catalog", "scripts", "b", "d", "s", "w", "c",
+                                        "p",       "h",       "x", "y", "q", "n"};
     for (size_t i = 0; i < COUNT_OF(kinds); i++) {
         struct own_key stem = own_key(kinds[i], slot_of(key));
         if (slice_starts(key, OWN_KEY_SLICE(stem)))

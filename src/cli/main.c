@@ -4,8 +4,9 @@
 #include "cli/cli.h"
 
 static const struct subcommand *const subcommands[] = {
-    &serve_subcommand,     &pack_subcommand,   &unpack_subcommand, &flush_subcommand,
-    &unpersist_subcommand, &verify_subcommand, &status_subcommand,
+    &serve_subcommand,  &pack_subcommand,      &unpack_subcommand,
+    &flush_subcommand,  &unpersist_subcommand, &spread_subcommand,
+    &gather_subcommand, &verify_subcommand,    &status_subcommand,
 };
 
 static void print_usage(FILE *out)

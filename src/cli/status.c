@@ -4,7 +4,9 @@
 #include "backend/info.h"
 #include "base/units.h"
 #include "catalog/census.h"
+#include "catalog/prefix.h"
 #include "cli/cli.h"
+#include "cli/shares.h"
 #include "proxy/server.h"
 
 struct counting {
@@ -95,6 +97,28 @@ static void print_persistence(const json_t *rule)
         puts("    not finished: unless it is still running, run `keyfold unpersist` again");
 }
 
+static void print_spread(const json_t *rule)
+{
+    printf("%s fields\n", units_count(NUMBER(rule, "fields")).text);
+    if (strcmp(TEXT(rule, "state"), "spread") != 0)
+        puts("    not finished: unless it is still running, run `keyfold spread` or `keyfold "
+             "gather` again");
+    shares_print(json_object_get(rule, "nodes"), "fields");
+}
+
+static bool gather_partitions(struct backend *backend, const struct rule *rule, json_t *report,
+                              UNUSED struct error *err)
+{
+    json_object_set_new(report, "nodes", shares_of_slots(backend, &rule->slots));
+    return true;
+}
+
+static void print_partitions(const json_t *rule)
+{
+    puts("for the queues of every database");
+    shares_print(json_object_get(rule, "nodes"), "partitions");
+}
+
 static const struct {
     bool (*gather)(struct backend *backend, const struct rule *rule, json_t *report,
                    struct error *err);
@@ -102,6 +126,8 @@ static const struct {
 } kinds[RULE_KINDS] = {
     [RULE_PACK] = {gather_packing, print_packing},
     [RULE_PERSIST] = {gather_persistence, print_persistence},
+    [RULE_SPREAD] = {shares_gather_spread, print_spread},
+    [RULE_QUEUES] = {gather_partitions, print_partitions},
 };
 
 static bool gather_rules(struct backend *backend, const struct catalog *catalog, json_t *rules,
@@ -116,6 +142,19 @@ static bool gather_rules(struct backend *backend, const struct catalog *catalog,
             return false;
     }
     return true;
+}
+
+static bool gather_queues(struct tool *tool, const struct catalog *catalog, json_t *queues,
+                          struct error *err)
+{
+    const struct rule *rule = catalog_find_kind(catalog, RULE_QUEUES);
+    struct db_list dbs = {0};
+    bool sound = !rule || prefix_list_databases(tool->station.backend, &dbs, err);
+    for (size_t i = 0; sound && i < dbs.count; i++)
+        sound = shares_gather_queues(tool->station.backend, dbs.items[i], rule,
+                                     &tool->settings.queues, queues, err);
+    VEC_FREE(dbs);
+    return sound;
 }
 
 /* A proxy has connections to every node from every thread, and is stale if any one is. */
@@ -188,6 +227,9 @@ static void print_status(const struct catalog *catalog, const json_t *status)
                NUMBER(item, "db"), TEXT(item, "state"));
         kinds[catalog->rules.items[i].kind].print(item);
     }
+    list = heading(status, "queues", "Queues");
+    json_array_foreach (list, i, item)
+        shares_print_queue(item);
     list = heading(status, "proxies", "Proxies");
     json_array_foreach (list, i, item)
         printf("  %s  %s%s\n", TEXT(item, "id"), TEXT(item, "address"),
@@ -206,12 +248,13 @@ static bool status(struct tool *tool, UNUSED const struct arguments *arguments, 
 {
     struct backend *backend = tool->station.backend;
     struct catalog *catalog = catalog_clone(tool->station.watch.current);
-    json_t *document =
-        json_pack("{si sI s[] s[] s[] s[]}", "format", CATALOG_FORMAT, "epoch",
-                  (json_int_t)catalog->epoch, "rules", "proxies", "direct_clients", "nodes");
+    json_t *document = json_pack("{si sI s[] s[] s[] s[] s[]}", "format", CATALOG_FORMAT, "epoch",
+                                 (json_int_t)catalog->epoch, "rules", "queues", "proxies",
+                                 "direct_clients", "nodes");
     bool done = gather_clients(backend, catalog, document, err) &&
                 gather_nodes(backend, json_object_get(document, "nodes"), err) &&
-                gather_rules(backend, catalog, json_object_get(document, "rules"), err);
+                gather_rules(backend, catalog, json_object_get(document, "rules"), err) &&
+                gather_queues(tool, catalog, json_object_get(document, "queues"), err);
     if (done && tool->json)
         report_json(json_incref(document));
     else if (done)
@@ -224,7 +267,7 @@ static bool status(struct tool *tool, UNUSED const struct arguments *arguments, 
 const struct subcommand status_subcommand = {
     "status",
     NULL,
-    "Show the rules, the proxies, direct clients and each node's memory",
+    "Show the rules, queues, proxies, direct clients and each node's memory",
     "keyfold status --json",
     FLAG_JSON,
     .work = status,

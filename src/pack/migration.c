@@ -161,18 +161,12 @@ static bool draft_rule(struct run *run, struct error *err)
     struct rule *rule = find_rule(run->own, migration, false);
     bool is_new = !rule;
     if (is_new) {
-        struct rule draft = {.kind = RULE_PACK,
-                             .db = migration->db,
-                             .pattern = pattern_new(migration->pattern, err),
-                             .max_field =
-                                 MAX_OF(MIN_OF(run->conditions.max_value, CODEC_MAX_FIELD), 1)};
-        if (!draft.pattern)
+        rule = catalog_add(run->own, RULE_PACK);
+        rule->db = migration->db;
+        rule->pattern = pattern_new(migration->pattern, err);
+        rule->max_field = MAX_OF(MIN_OF(run->conditions.max_value, CODEC_MAX_FIELD), 1);
+        if (!rule->pattern)
             return false;
-        do
-            random_name(draft.id, RULE_ID_LEN);
-        while (catalog_rule_by_id(run->own, draft.id));
-        VEC_PUSH(run->own->rules, draft);
-        rule = &run->own->rules.items[run->own->rules.count - 1];
     }
     run->rule = rule;
     rule->max_value = MAX_OF(run->conditions.max_value, 1);

@@ -44,11 +44,11 @@ void pack_set_alarm(struct pack_shared *shared, int slot, int64_t at_ms)
         continue;
 }
 
-static void *local_new(void *shared, struct backend *backend)
+static void *local_new(void *shared, struct watch *watch)
 {
     struct pack_local *local = mem_new(sizeof(*local));
     local->shared = shared;
-    local->backend = backend;
+    local->backend = watch->backend;
     local->writer = writer_new(local);
     local->next_token = (uint32_t)random_u64() | 1;
     return local;

@@ -51,8 +51,9 @@ static const struct rule *owner_of(const struct catalog *catalog, int db, struct
 {
     VEC_FOREACH (rule, catalog->rules) {
         *is_bucket = rule->kind == RULE_PACK && bucket_from_key(rule, key, bucket);
-        if (rule->db == db && (rule->kind == RULE_PACK ? *is_bucket || bucket_is_due_key(rule, key)
-                                                       : rule_owns(rule, key)))
+        if ((rule->db == db || rule->kind == RULE_QUEUES) &&
+            (rule->kind == RULE_PACK ? *is_bucket || bucket_is_due_key(rule, key)
+                                     : rule_owns(rule, key)))
             return rule;
     }
     return NULL;

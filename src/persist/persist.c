@@ -39,12 +39,12 @@ static void shared_free(void *context)
     free(shared);
 }
 
-static void *local_new(void *shared, struct backend *backend)
+static void *local_new(void *shared, struct watch *watch)
 {
     struct persist_local *local = mem_new(sizeof(*local));
     local->shared = shared;
-    local->backend = backend;
-    inbox_init(&local->inbox, backend->loop);
+    local->backend = watch->backend;
+    inbox_init(&local->inbox, watch->backend->loop);
     return local;
 }
 
@@ -144,13 +144,6 @@ static void count(struct backend *backend, struct tally *tally)
     count_more(&counting->batch);
 }
 
-static const char *objection(UNUSED void *shared, struct slice name, struct slice value)
-{
-    return slice_is(name, "maxmemory-policy") && slice_is(slice_head(value, 7), "allkeys")
-               ? "an allkeys-* policy would evict persisted keys before they are saved"
-               : NULL;
-}
-
 static const char *badge(void *shared)
 {
     return buf_text(&((struct persist_shared *)shared)->badge);
@@ -172,7 +165,7 @@ const struct feature persist_feature = {
     .embed = command_embed,
     .drain = drain,
     .count = count,
-    .objection = objection,
+    .objection = feature_object_to_eviction,
     .badge = badge,
     .enrol = persist_keeper_enrol,
     .keeper_new = persist_keeper_new,

@@ -70,7 +70,8 @@ void access_check(struct request *request)
     job->call = (struct call){
         .request = buf_slice(&job->out),
         .lane = job->own_lane,
-        .slot = request_slot(request),
+        .slot = request->scattered ? slot_scattered((int)(backend->sequence % SLOT_COUNT))
+                                   : request_slot(request),
         .flags = CALL_REPEATABLE | (request->job.bulky ? CALL_PRIVATE : 0),
         .done = on_verdict,
     };

@@ -101,7 +101,7 @@ struct slice policy_for(struct policy *policy, const struct catalog *catalog,
         policy->bytes.len = 0;
         add_u32(&policy->bytes, 0);
         VEC_FOREACH (rule, catalog->rules) {
-            if (rule->state == RULE_RETIRED ||
+            if (!rule_applies(rule, rule->db) ||
                 (rule->kind == RULE_PERSIST && rule->state == RULE_ANNOUNCED))
                 continue;
             add_pattern(&policy->bytes, rule->db, rule_adjective(rule), rule->pattern);

@@ -133,8 +133,10 @@ static void pin_all(struct hold *hold)
         struct held_key *key = &hold->keys[i];
         key->pin.key = slice_from(bag_at(&hold->names, i), sizeof(int));
         key->pin.rule = worker_rule_for(worker, hold->catalog, db_at(hold, i), key->pin.key);
-        if (key->pin.rule && !features[key->pin.rule->kind]->pin)
+        if (key->pin.rule && !features[key->pin.rule->kind]->pin) {
             key->pin.rule = NULL;
+            hold->lapsed = true;
+        }
         if (!key->pin.rule)
             continue;
         if (strcmp(key->rule, key->pin.rule->id) != 0)

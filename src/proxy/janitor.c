@@ -108,6 +108,9 @@ static bool rest(struct upkeep *upkeep, int64_t us)
         take_census(janitor);
         learn_rights(janitor);
     }
+    for (int kind = 0; kind < RULE_KINDS && !janitor->stopping; kind++)
+        if (features[kind]->attend)
+            features[kind]->attend(janitor->keepers[kind]);
     return !janitor->stopping;
 }
 
@@ -136,7 +139,7 @@ static void *run(void *mailbox)
     while (rest(&janitor->upkeep, TICK_US)) {
         spread_catalog(janitor);
         for (int kind = 0; kind < RULE_KINDS; kind++)
-            if (janitor->keepers[kind])
+            if (features[kind]->tend)
                 features[kind]->tend(janitor->keepers[kind]);
     }
     return NULL;
@@ -170,7 +173,7 @@ void janitor_finish(struct janitor *janitor)
     if (janitor->station.backend)
         backend_shut_down(janitor->station.backend);
     for (int kind = 0; kind < RULE_KINDS; kind++)
-        if (janitor->keepers[kind])
+        if (janitor->keepers[kind] && features[kind]->keeper_free)
             features[kind]->keeper_free(janitor->keepers[kind]);
     census_deinit(&janitor->census);
     tuning_deinit(&janitor->tuning);

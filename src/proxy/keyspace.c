@@ -166,8 +166,9 @@ static void on_random(struct batch *batch)
     VEC_FOREACH (stage, scan->stages) {
         scan->listing = (struct listing){stage->rule, request->job.own_lane, .effort = 1,
                                          .keys = &scan->keys, .done = on_random_listing};
-        if (stage->rule && features[stage->rule->kind]->position_of(stage->rule, key.text,
-                                                                    &scan->listing.position)) {
+        if (stage->rule && features[stage->rule->kind]->position_of &&
+            features[stage->rule->kind]->position_of(stage->rule, key.text,
+                                                     &scan->listing.position)) {
             features[stage->rule->kind]->list(batch->backend, &scan->listing);
             return;
         }
@@ -248,7 +249,7 @@ static void on_tally(struct tally *tally, struct slice error)
     sizing->size += tally->keys - tally->stored;
     while (sizing->next_rule < catalog->rules.count) {
         const struct rule *rule = &catalog->rules.items[sizing->next_rule++];
-        if (rule->db == request->job.lane->db) {
+        if (rule->db == request->job.lane->db || rule->kind == RULE_QUEUES) {
             *tally = (struct tally){rule, request->job.own_lane, .done = on_tally};
             features[rule->kind]->count(request_worker(request)->backend, tally);
             return;
@@ -307,6 +308,17 @@ void keyspace_flush(struct request *request)
         (request_arg_count(request) == 2 && !slice_is(mode, "sync") && !slice_is(mode, "async"))) {
         request_fail(request, SYNTAX_ERROR);
         return;
+    }
+    VEC_FOREACH (rule, request->job.catalog->rules) {
+        if (rule->kind == RULE_SPREAD &&
+            (rule->state == RULE_FILLING || rule->state == RULE_DRAINING) &&
+            (request_is(request, "flushall") || rule->db == request->job.lane->db)) {
+            request_fail(
+                request,
+                "ERR keyfold: a flush is not supported until the hash '%s' has finished %s",
+                quote(pattern_prefix(rule->pattern)).text, rule_state_name(rule));
+            return;
+        }
     }
     struct drainage *drainage = request_new_state(request, sizeof(*drainage), free);
     *drainage = (struct drainage){request->job.catalog,

@@ -3,9 +3,9 @@
 /* Past this many comparisons, waiting is cheaper than finding out. */
 enum { MOST_COMPARISONS = 4096 };
 
-static uint32_t *busy_count(struct client *client, const struct job_key *key)
+static uint32_t *busy_count(struct client *client, uint32_t strand)
 {
-    return &client->worker->busy_keys[key->hash % BUSY_KEYS];
+    return &client->worker->busy_keys[(strand + (uint64_t)client->profile.id * 40503) % BUSY_KEYS];
 }
 
 static bool retries_plain_keys(const struct client *client)
@@ -41,16 +41,16 @@ static struct request *find_rival(struct request *request, bool *unsure)
     *unsure = false;
     if (plain && !client->flight.featured)
         return NULL;
-    VEC_FOREACH (key, request->job.keys) {
-        for (struct request *other = client->first; *busy_count(client, key) && other != request;
-             other = other->next) {
+    VEC_FOREACH (strand, request->job.strands) {
+        for (struct request *other = client->first;
+             *busy_count(client, *strand) && other != request; other = other->next) {
             if (!other->flight.tracked || (plain && !other->flight.featured))
                 continue;
-            comparisons += other->job.keys.count;
+            comparisons += other->job.strands.count;
             if ((*unsure = comparisons > MOST_COMPARISONS))
                 return NULL;
-            VEC_FOREACH (theirs, other->job.keys)
-                rival = theirs->hash == key->hash ? other : rival;
+            VEC_FOREACH (theirs, other->job.strands)
+                rival = *theirs == *strand ? other : rival;
         }
     }
     return rival;
@@ -120,14 +120,8 @@ static void count(struct request *request, size_t change)
     client->flight.featured += record->featured * change;
     client->flight.gathered_writes += record->gathered_write * change;
     client->flight.slow_writes += record->slow_write * change;
-    for (size_t i = 0; record->tracked && i < request->job.keys.count; i++)
-        *busy_count(client, &request->job.keys.items[i]) += (uint32_t)change;
-}
-
-static void hash_keys(struct request *request)
-{
-    VEC_FOREACH (key, request->job.keys)
-        key->hash = (uint32_t)digest_quick(key->name, (uint64_t)request->client->profile.id);
+    for (size_t i = 0; record->tracked && i < request->job.strands.count; i++)
+        *busy_count(client, request->job.strands.items[i]) += (uint32_t)change;
 }
 
 static void start(struct request *request)
@@ -150,8 +144,9 @@ static void start(struct request *request)
 
 void order_submit(struct request *request)
 {
-    if (request->ordering == ORDER_KEYED && is_tracked(request))
-        hash_keys(request);
+    if (request->ordering == ORDER_KEYED && is_tracked(request) && !request->job.strands.count)
+        VEC_FOREACH (key, request->job.keys)
+            job_add_strand(&request->job, key->name);
     request->client->waiting = request;
     order_retry(request->client);
 }
@@ -170,6 +165,12 @@ void order_unblock(struct client *client, const char *how)
     struct request *request = client->flight.exclusive;
     if (!request || !request->blocks)
         return;
+    if (request->route == ROUTE_FEATURE) {
+        enum rule_kind kind = request_kind(request);
+        if (client->profile.blocked)
+            features[kind]->interrupt(client->worker->locals[kind], &request->job, how);
+        return;
+    }
     backend_cancel(&request->job.call, how);
     for (size_t i = 0; request->batch && i < request->batch->count; i++)
         backend_cancel(&batch_step(request->batch, i)->call, how);

@@ -14,11 +14,17 @@ enum {
     MOST_KEYS = 100 * 1000,
 };
 
+/* The rule whose feature restricts most decides. */
+static int rank(const struct rule *rule)
+{
+    return features[rule->kind]->interposes + features[rule->kind]->scatters;
+}
+
 static void note_rule(struct request *request, const struct rule *rule)
 {
     request->mixed |= rule && request->rule && rule->kind != request->rule->kind;
-    if (rule && (!request->rule ||
-                 features[rule->kind]->interposes > features[request->rule->kind]->interposes))
+    request->scattered |= rule && features[rule->kind]->scatters;
+    if (rule && (!request->rule || rank(rule) > rank(request->rule)))
         request->rule = rule;
 }
 
@@ -54,7 +60,7 @@ static void add_key(struct request *request, size_t position, int db)
     const struct rule *rule = rule_for(request, db, name);
     /* On a lone server, only a feature cares. */
     int slot = rule || request_worker(request)->backend->cluster ? slot_of(name) : 0;
-    VEC_PUSH(job->keys, (struct job_key){name, position, rule, db, slot, 0});
+    VEC_PUSH(job->keys, (struct job_key){name, position, rule, db, slot});
     note_rule(request, rule);
     if (is_key && key_is_reserved(name) && !job->reply.len)
         resp_add_error(&job->reply, "ERR keyfold: keys that start with " RESERVED_PREFIX
@@ -158,9 +164,9 @@ bool request_resolve(struct request *request, int db)
 {
     struct worker *worker = request_worker(request);
     struct job *job = &request->job;
-    job->keys.count = 0;
+    job->keys.count = job->strands.count = 0;
     request->rule = NULL;
-    request->mixed = job->needs_no_pin = false;
+    request->mixed = request->scattered = job->needs_no_pin = false;
     job->replicas = 0;
     job->catalog = watch_hold(worker_catalog(worker));
     job->command = commands_resolve(&worker->server->commands, job->request.args.items,
@@ -171,6 +177,7 @@ bool request_resolve(struct request *request, int db)
     if (!job->command)
         return false;
     request->verb = worker->server->verbs[job->command->index];
+    request->scattered = job->command->own && features[job->command->owner]->scatters;
     command_keys(job->command, job->request.args.items, job->request.args.count, on_key,
                  &(struct key_search){request, db});
     unsigned traits = request->verb ? request->verb->traits : 0;
@@ -197,7 +204,7 @@ static bool is_free_database(const struct request *request, size_t position)
 {
     int64_t db = slice_int_or(request_arg(request, position), -1);
     VEC_FOREACH (rule, request->job.catalog->rules)
-        if (rule->db == db)
+        if (rule->db == db || rule->kind == RULE_QUEUES)
             return false;
     return db != 0;
 }
@@ -267,7 +274,18 @@ bool request_plan_interposed(struct request *request, bool in_transaction)
         request_refuse_keys(request, verbs_title(request->job.command).text);
     else
         request->path = features[kind]->plan(request_worker(request)->locals[kind], &request->job);
+    request->blocks = request->path == PATH_BLOCKING;
     return request->path != PATH_REFUSED;
+}
+
+/* A hash that was spread when its scan began has been gathered since. */
+static enum route restart_foreign_cursor(struct request *request)
+{
+    struct slice cursor = request_arg(request, 2);
+    if (slice_int_or(cursor, 0) >> OWN_CURSOR_BIT == 1)
+        memset(request->job.request.raw.ptr + (cursor.ptr - request->job.request.raw.ptr), '0',
+               cursor.len);
+    return ROUTE_PLAIN;
 }
 
 static enum route route_by_keys(struct request *request)
@@ -285,7 +303,8 @@ static enum route route_by_keys(struct request *request)
     if (!request_in_one_slot(request))
         return split_is_possible(request) ? ROUTE_SPLIT : refuse(request, CROSSSLOT_ERROR);
     /* Splitting keeps a read from writing, but MSET is atomic. */
-    if (request->mixed && split_is_possible(request) && !request_is(request, "mset"))
+    if ((request->mixed || (request->scattered && job->keys.count > 1)) &&
+        split_is_possible(request) && !request_is(request, "mset"))
         return ROUTE_SPLIT;
     if (request_is_interposed(request))
         return !request_plan_interposed(request, false) ? ROUTE_ANSWERED
@@ -294,7 +313,9 @@ static enum route route_by_keys(struct request *request)
     if (request->blocks)
         return ROUTE_HELD;
     if (!request->rule)
-        return ROUTE_PLAIN;
+        return request->verb && request->verb->traits & VERB_SCANS_HASH
+                   ? restart_foreign_cursor(request)
+                   : ROUTE_PLAIN;
     if (job->keys.count > MOST_KEYS)
         return refuse(request, "ERR keyfold: a command on packed keys may name at most %d keys",
                       MOST_KEYS);
@@ -363,7 +384,7 @@ static enum ordering choose_ordering(const struct request *request)
                                                                          : ORDER_FREE;
     if (request->blocks || request->job.bulky || request->route == ROUTE_FANOUT)
         return ORDER_EXCLUSIVE;
-    if (reaches_unnamed_keys(request))
+    if (reaches_unnamed_keys(request) || (request->scattered && !request->job.strands.count))
         return ORDER_EXCLUSIVE;
     if (request->route == ROUTE_VERB && !(request->verb->traits & VERB_PIPELINED))
         return ORDER_EXCLUSIVE;

@@ -79,6 +79,7 @@ void request_destroy(struct request *request)
 {
     resp_command_deinit(&request->job.request);
     VEC_FREE(request->job.keys);
+    VEC_FREE(request->job.strands);
     buf_deinit(&request->job.reply);
     buf_deinit(&request->job.out);
     buf_deinit(&request->job.notes);
@@ -130,7 +131,11 @@ void *request_new_state(struct request *request, size_t size, void (*free_state)
 
 static void note_writes(struct request *request)
 {
-    if (request->job.keys.count && request_may_write(request) && request->route != ROUTE_QUEUED)
+    if (!request->job.keys.count || !request_may_write(request) || request->route == ROUTE_QUEUED)
+        return;
+    if (request->scattered)
+        request->client->written_nodes = UINT64_MAX;
+    else
         replicas_note_write(request->client, request_slot(request));
 }
 
@@ -190,6 +195,8 @@ void request_conclude(struct request *request, enum call_outcome outcome, struct
 static void on_job_end(struct job *job, enum job_end end)
 {
     struct request *request = CONTAINER_OF(job, struct request, job);
+    if (request->blocks)
+        request->client->profile.blocked = false;
     if (end == JOB_DONE) {
         replicas_finish(request);
     } else if (end == JOB_PIN) {
@@ -280,7 +287,8 @@ static void on_held(void *owner, struct slice error)
 static void run_feature(struct request *request)
 {
     enum rule_kind kind = request_kind(request);
-    features[kind]->run(request_worker(request)->locals[kind], &request->job);
+    if (!request->blocks || request_begin_blocking(request))
+        features[kind]->run(request_worker(request)->locals[kind], &request->job);
 }
 
 static void run_held(struct request *request)

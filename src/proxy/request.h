@@ -43,6 +43,7 @@ struct request {
     enum job_path path;
     const struct rule *rule; /* of its first key that has one; one that interposes comes first */
     bool mixed;              /* its keys are under rules of several kinds */
+    bool scattered;          /* one of them is a feature's that scatters */
     bool blocks;
 
     /* A request made by another has a parent, and no place among the client's. */
@@ -163,6 +164,6 @@ bool request_in_one_slot(const struct request *request);
 bool request_sweeps_keyspace(const struct request *request);
 
 #define CROSSSLOT_ERROR "CROSSSLOT Keys in request don't hash to the same slot"
-#define WHILE_RULES "while keys are packed, persisted or spread"
+#define WHILE_RULES "while keyfold has rules or queues"
 #define SYNTAX_ERROR "ERR syntax error"
 #define NOT_AN_INTEGER "ERR value is not an integer or out of range"

@@ -2,14 +2,8 @@
 
 #include "resp/write.h"
 
-enum {
-    FINGERPRINT_BITS = 7,
-    STAGE_BITS = 10,
-    TAG_BIT = 52,
-    MOST_ROUNDS = 8,
-    GREATEST_EFFORT = 100 * 1000
-};
-#define BELOW_TAG ((UINT64_C(1) << TAG_BIT) - 1)
+enum { FINGERPRINT_BITS = 7, STAGE_BITS = 10, MOST_ROUNDS = 8, GREATEST_EFFORT = 100 * 1000 };
+#define BELOW_TAG ((UINT64_C(1) << OWN_CURSOR_BIT) - 1)
 
 static void scan_free(void *state)
 {

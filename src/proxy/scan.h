@@ -42,5 +42,5 @@ void scan_gather_visible(struct bag *keys, struct slice array);
 
 static inline bool scan_owns_cursor(uint64_t cursor)
 {
-    return cursor >> 52 & 1;
+    return cursor >> OWN_CURSOR_BIT & 1;
 }

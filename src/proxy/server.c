@@ -14,11 +14,15 @@
 #include "proxy/script_cache.h"
 #include "proxy/verbs.h"
 #include "proxy/worker.h"
+#include "queue/queue.h"
+#include "spread/spread.h"
 
 enum { ACCEPTS_PER_TURN = 256, ACCEPT_PAUSE_MS = 100, PREFIX_SAMPLE = 100 * 1000 };
 
-const struct feature *const features[RULE_KINDS] = {
-    [RULE_PACK] = &pack_feature, [RULE_PERSIST] = &persist_feature};
+const struct feature *const features[RULE_KINDS] = {[RULE_PACK] = &pack_feature,
+                                                    [RULE_PERSIST] = &persist_feature,
+                                                    [RULE_SPREAD] = &spread_feature,
+                                                    [RULE_QUEUES] = &queue_feature};
 
 /* The main thread's. */
 struct process {
@@ -106,8 +110,10 @@ static void reload(struct process *process)
         SETTINGS_FOREACH (setting, settings_table)
             if (setting->needs_restart && setting_differs(&settings, &process->settings, setting))
                 log_warn("a change to %s takes effect only after a restart", setting->name);
-        if (persist_specs_differ(&settings.persists, &process->settings.persists))
-            log_warn("a change to a [persist] section takes effect only after a restart");
+        if (persist_specs_differ(&settings.persists, &process->settings.persists) ||
+            queue_policies_differ(&settings.queues, &process->settings.queues))
+            log_warn(
+                "a change to a [persist] or [queue] section takes effect only after a restart");
         log_info("reloaded the settings");
     } else {
         log_warn("keeping the old settings: %s", err.text);
@@ -184,7 +190,8 @@ static bool start(struct process *process, struct error *err)
     if (process->listener < 0 || !tune(process, settings, err) || !examine_redis(process, err))
         return false;
 
-    const void *configs[RULE_KINDS] = {[RULE_PERSIST] = &settings->persists};
+    const void *configs[RULE_KINDS] = {
+        [RULE_PERSIST] = &settings->persists, [RULE_QUEUES] = &settings->queues};
     for (int kind = 0; kind < RULE_KINDS; kind++)
         for (const struct own_command *own = features[kind]->commands; own && own->name; own++)
             commands_add(&server->commands, own, kind);

@@ -87,6 +87,8 @@ static bool on_line(void *context, struct slice section, struct slice name, stru
     if (slice_is(slice_trim(kind), "persist"))
         return persist_specs_take(&reading->settings->persists, slice_trim(title), name, value,
                                   err);
+    if (slice_is(slice_trim(kind), "queue"))
+        return queue_policies_take(&reading->settings->queues, slice_trim(title), name, value, err);
     return FAIL(err, "unknown section [%s]", quote(section).text);
 }
 
@@ -134,5 +136,6 @@ void settings_deinit(struct settings *settings)
 {
     setting_table_deinit(settings_table, settings);
     persist_specs_deinit(&settings->persists);
+    queue_policies_deinit(&settings->queues);
     *settings = (struct settings){0};
 }

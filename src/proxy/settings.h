@@ -6,6 +6,7 @@
 #include "base/bag.h"
 #include "base/setting.h"
 #include "persist/spec.h"
+#include "queue/policy.h"
 
 /* It owns its texts, which are NULL when not set. */
 struct settings {
@@ -18,6 +19,7 @@ struct settings {
     bool allow_unauthenticated;
 
     struct persist_specs persists;
+    struct queue_policies queues;
 };
 
 extern const struct setting_table settings_table;

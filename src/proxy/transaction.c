@@ -136,7 +136,8 @@ void transaction_queue(struct request *request)
     if (!request_in_one_slot(request))
         resp_add_error(&request->job.reply, CROSSSLOT_ERROR);
     else if ((request->verb && request->verb->in_multi == IN_MULTI_REFUSED) ||
-             (flushes && (on_cluster || catalog_has_kind(request->job.catalog, RULE_PERSIST))))
+             (flushes && (on_cluster || catalog_has_kind(request->job.catalog, RULE_PERSIST) ||
+                          catalog_has_kind(request->job.catalog, RULE_SPREAD))))
         resp_add_error(&request->job.reply, "ERR keyfold: %s is not supported inside a transaction",
                        verbs_title(command).text);
     else if (!request->verb && request_sweeps_keyspace(request))
@@ -221,7 +222,7 @@ void transaction_watch(struct request *request)
                (transaction->link && !backend_joins(request_worker(request)->backend,
                                                     transaction->slot, request_slot(request)))) {
         request_fail(request, CROSSSLOT_ERROR);
-    } else if (request->rule && !features[request->rule->kind]->pin) {
+    } else if (request->scattered) {
         request_refuse_keys(request, "WATCH");
         request_finish(request);
     } else if (!has_room_for(transaction, request)) {

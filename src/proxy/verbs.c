@@ -87,6 +87,7 @@ const struct verb verbs[] = {
     {"touch", .traits = VERB_SPLITS},
     {"move", .traits = VERB_CROSSES_DATABASES},
     {"copy", .traits = VERB_CROSSES_DATABASES},
+    {"hscan", .traits = VERB_SCANS_HASH},
     {"sort", .traits = VERB_SORTS},
     {"sort_ro", .traits = VERB_SORTS},
 

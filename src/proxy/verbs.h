@@ -13,6 +13,7 @@ enum verb_traits {
     VERB_SLOW = 1 << 6,            /* it is treated as blocking */
     VERB_CROSSES_DATABASES = 1 << 7,
     VERB_SORTS = 1 << 8,
+    VERB_SCANS_HASH = 1 << 9,
 };
 
 /* What becomes of a verb with a handler inside a transaction. */

@@ -18,8 +18,10 @@ const struct rule *worker_rule_for(struct worker *worker, const struct catalog *
                                    struct slice key)
 {
     const struct rule *rule = catalog_rule_for(catalog, db, key);
-    return rule && features[rule->kind]->claims(worker->locals[rule->kind], rule, key) ? rule
-                                                                                       : NULL;
+    return rule && (!features[rule->kind]->claims ||
+                    features[rule->kind]->claims(worker->locals[rule->kind], rule, key))
+               ? rule
+               : NULL;
 }
 
 static void drain(struct worker *worker)
@@ -124,7 +126,8 @@ bool worker_start(struct worker *worker, struct server *server, struct error *er
     worker->doorman = doorman_new(worker);
     retune(worker);
     for (int kind = 0; kind < RULE_KINDS; kind++)
-        worker->locals[kind] = features[kind]->local_new(server->shared[kind], worker->backend);
+        worker->locals[kind] =
+            features[kind]->local_new(server->shared[kind], &worker->station.watch);
     timer_init(&worker->tick, worker->station.loop, tick);
     return mailbox_open(&worker->mailbox, worker->station.loop, receive, err) &&
            mailbox_start(&worker->mailbox, run, err);

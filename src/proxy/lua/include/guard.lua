@@ -71,7 +71,7 @@ local function kf_guard(real, declared_keys, policy, source)
         if name == 'keys' or name == 'scan' or name == 'dbsize' or name == 'randomkey' or
             name == 'swapdb' or name == 'flushall' or name == 'flushdb' then
             return string.upper(name) ..
-                   ' is not supported in scripts while keys are packed, persisted or spread'
+                   ' is not supported in scripts while keyfold has rules or queues'
         elseif name == 'move' and words[3] and is_unsafe(words[2], tonumber(words[3])) then
             return refusal(words[2])
         end

@@ -1,0 +1,26 @@
+/* Each node's share of something that is partitioned, as a JSON array of objects with an "address".
+ */
+#pragma once
+
+#include "cli/report.h"
+#include "queue/partition.h"
+
+/* With each node's number of "partitions". */
+json_t *shares_of_slots(struct backend *backend, const struct slot_list *slots);
+/* Adds to a number in the object of the slot's owner. */
+void shares_add(json_t *shares, struct backend *backend, int slot, const char *name,
+                int64_t amount);
+/* A line for each node, with its part of the number `name`. */
+void shares_print(const json_t *shares, const char *name);
+
+/* These wait, and add "nodes" and totals to `report`. */
+MUST_CHECK bool shares_gather_spread(struct backend *backend, const struct rule *rule,
+                                     json_t *report, struct error *err);
+MUST_CHECK bool shares_gather_queue(struct backend *backend, int db, const struct queue *queue,
+                                    json_t *report, struct error *err);
+/* A line or two about such a report of a queue, and its shares. */
+void shares_print_queue(const json_t *report);
+/* Appends such a report, with "name" and "db", for each queue of the database that is not empty. */
+MUST_CHECK bool shares_gather_queues(struct backend *backend, int db, const struct rule *rule,
+                                     const struct queue_policies *policies, json_t *reports,
+                                     struct error *err);

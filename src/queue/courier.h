@@ -1,0 +1,31 @@
+/* Takes operations on single jobs to their partitions. Those of one kind that a turn of the loop
+ * brings for one partition share a run of its script. It belongs to the thread of its backend. */
+#pragma once
+
+#include "queue/partition.h"
+
+enum { RECEIPT_TOKEN_LEN = 12 };
+
+/* Its owner keeps it, and all that it and its queue point to, until `done` has run. */
+struct errand {
+    const struct script *script; /* schedule, cancel, ack, retry, extend, revive or peek */
+    struct slice id;
+    struct slice token; /* for ack, retry and extend */
+    struct slice payload;
+    int64_t ms; /* schedule's time or wait, retry's wait or -1, extend's lease */
+    bool relative, keeps, dead;
+    uint16_t attempt;
+    /* `result` is the script's for this job, or an error. Never inside courier_send(). */
+    void (*done)(struct errand *errand, enum call_outcome outcome, struct slice result);
+    void *owner;
+};
+
+struct courier *courier_new(struct backend *backend);
+/* Once no errand is outstanding. */
+void courier_free(struct courier *courier);
+/* `lane` is keyfold's own, and `serial` that of the catalog which has the queue's rule. */
+void courier_send(struct courier *courier, struct lane *lane, uint64_t serial,
+                  const struct queue *queue, struct errand *errand);
+
+/* A receipt is the claim's token, a colon, and the id. False if this is none. */
+MUST_CHECK bool receipt_parse(struct slice receipt, struct errand *errand);

@@ -1,0 +1,36 @@
+/* When each partition of one queue is next due, as far as this thread knows. It finds out in rounds
+ * of one native command a partition, which wait for no node that is down or silent. */
+#pragma once
+
+#include "queue/partition.h"
+
+struct outlook {
+    int64_t due_ms;           /* by the loop's clock, or INT64_MAX */
+    int64_t shunned_until_ms; /* it has failed, or its node is out of reach */
+    bool busy;                /* a claim on it is in flight */
+};
+
+/* Embedded in its owner, with the queue and lane outliving it. */
+struct lookout {
+    struct backend *backend;
+    struct lane *lane;
+    const struct queue *queue;
+    void (*on_news)(struct lookout *lookout);
+    struct outlook *outlooks; /* by partition */
+
+    uint64_t begun, ended; /* rounds */
+    int64_t begun_ms;
+    struct buf failure; /* an error, if the last round reached no node */
+
+    VEC(struct probe *) probes; /* by node index */
+    size_t awaited, in_flight;
+    bool reached;
+};
+
+void lookout_init(struct lookout *lookout, struct backend *backend, struct lane *lane,
+                  const struct queue *queue, void (*on_news)(struct lookout *lookout));
+/* Once nothing is in flight. */
+void lookout_deinit(struct lookout *lookout);
+/* Ends a round that has waited long enough; then begins one if that is `urgent`, or it is time.
+ * Returns when to call again. It never calls `on_news`. */
+int64_t lookout_tick(struct lookout *lookout, bool urgent);

@@ -1,0 +1,26 @@
+-- args: ids
+-- result: for each, as KF.CANCEL
+--#include queue/lua/include/partition.lua
+local tried = call('EXISTS', tries) == 1
+
+local function cancel(id)
+    local try = tried and try_of(id)
+    local existed = call('HDEL', payloads, id)
+    if try and is_leased(try) then
+        call('HSET', tries, id, encode(try.attempt, CANCELLED, try.at, try.token))
+        return -1
+    elseif try and try.state then
+        call('HDEL', tries, id)
+    end
+    if existed == 1 then
+        shrunk = true
+        call('ZREM', try and try.state == DEAD and dead or waiting, id)
+    end
+    return existed
+end
+
+local results = {}
+for i = FIRST_ARG, #args do
+    results[#results + 1] = cancel(args[i])
+end
+return finish(results)

@@ -1,0 +1,60 @@
+-- Sees to some leases that have run out, and leases the jobs that have been due for longest.
+--
+-- args: the most jobs, the lease, and a token
+-- result: {the wait until the partition is next due, or nil; then for each job its id, its payload,
+--         the attempt, and when it was due}
+--#include queue/lua/include/partition.lua
+local RELEASED_AT_ONCE, READ_AT_ONCE, MOST_BYTES = 128, 8, 1024 * 1024
+local most, token = tonumber(args[FIRST_ARG]), args[FIRST_ARG + 2]
+local ends, time = after(tonumber(args[FIRST_ARG + 1])), decimal(now())
+
+for _, id in ipairs(call('ZRANGE', leases, '-inf', time, 'BYSCORE', 'LIMIT', 0, RELEASED_AT_ONCE)) do
+    if not is_leased(try_of(id)) then
+        leases_changed = true
+        call('ZREM', leases, id)
+    end
+end
+
+local due = call('ZRANGE', waiting, '-inf', time, 'BYSCORE', 'LIMIT', 0, most + 1, 'WITHSCORES')
+local ids, scores = {}, {}
+for i = 1, #due, 2 do
+    if due[i] == LEASES then
+        leases_changed = true
+    elseif #ids < most then
+        ids[#ids + 1], scores[#ids + 1] = due[i], due[i + 1]
+    end
+end
+
+local result, records, scored, taken, bytes = {false}, {}, {}, 0, 0
+local earlier = #ids > 0 and call('HMGET', tries, unpack(ids))
+local first_try, score = encode(1, CLAIMED, ends, token), decimal(ends)
+while taken < #ids and bytes < MOST_BYTES do
+    local last = math.min(taken + READ_AT_ONCE, #ids)
+    for _, payload in ipairs(call('HMGET', payloads, unpack(ids, taken + 1, last))) do
+        taken = taken + 1
+        if payload then
+            local id, at, n = ids[taken], #result, #records
+            local raw = earlier[taken]
+            local attempt = raw and math.min(decode(raw).attempt + 1, 65535) or 1
+            bytes = bytes + #payload
+            result[at + 1], result[at + 2] = id, payload
+            result[at + 3], result[at + 4] = attempt, scores[taken]
+            records[n + 1] = id
+            records[n + 2] = attempt == 1 and first_try or encode(attempt, CLAIMED, ends, token)
+            scored[n + 1], scored[n + 2] = score, id
+        end
+    end
+end
+if #records > 0 then
+    leases_changed = true
+    call('HSET', tries, unpack(records))
+    call('ZADD', leases, unpack(scored))
+end
+if taken > 0 then
+    call('ZREM', waiting, unpack(ids, 1, taken))
+end
+
+finish()
+local next_due = first_score(waiting)
+result[1] = next_due and next_due - now() or false
+return result

@@ -1,0 +1,37 @@
+-- args: for each job, its id, `relative:1 keeps:1 dead:1 attempt:2 ms:6`, and its payload
+-- result: for each, as KF.SCHEDULE
+--#include queue/lua/include/partition.lua
+local tried, remembered = call('EXISTS', tries) == 1, call('EXISTS', delivered) == 1
+
+local function schedule_job(id, spec, payload)
+    local relative, keeps, is_dead, attempt, ms = struct.unpack('>BBBHI6', spec)
+    local try = tried and try_of(id)
+    local state = try and try.state
+    if (try and is_leased(try)) or
+        (remembered and tonumber(call('ZSCORE', delivered, id) or 0) > now()) then
+        return -1
+    elseif keeps == 1 and state ~= DEAD and call('HEXISTS', payloads, id) == 1 then
+        return 0
+    end
+    local at = relative == 1 and after(ms) or ms
+    if state then
+        call('HDEL', tries, id)
+        call('ZREM', dead, id)
+    end
+    if is_dead == 1 or attempt > 0 then
+        tried = true
+        call('HSET', tries, id, encode(attempt, is_dead == 1 and DEAD or WAITING, at, ''))
+        call('ZREM', waiting, id)
+    end
+    call('ZADD', is_dead == 1 and dead or waiting, decimal(at), id)
+    return math.max(call('HSET', payloads, id, payload), state == DEAD and 1 or 0)
+end
+
+local results = {}
+for i = FIRST_ARG, #args, 3 do
+    results[#results + 1] = schedule_job(args[i], args[i + 1], args[i + 2])
+end
+if call('EXISTS', payloads) == 1 then
+    call('ZADD', names, 'inf', args[1])
+end
+return finish(results)

@@ -1,0 +1,91 @@
+#include "queue/partition.h"
+
+#include "backend/info.h"
+#include "backend/partitions.h"
+#include "resp/write.h"
+
+enum { SCRIPT_PARTS = 6, SCRIPT_KEYS = SCRIPT_PARTS + 2, SCRIPT_ARGS = 4 };
+
+extern const char lua_queue_schedule[], lua_queue_cancel[], lua_queue_ack[], lua_queue_retry[],
+    lua_queue_extend[], lua_queue_revive[], lua_queue_peek[], lua_queue_claim[], lua_queue_ration[],
+    lua_queue_stats[], lua_queue_page[];
+
+struct queue_scripts queue_scripts;
+
+/* A full Redis takes no new job, but must let the old ones out. */
+__attribute__((constructor)) static void init_scripts(void)
+{
+    struct queue_scripts *all = &queue_scripts;
+    script_init(&all->schedule, "", lua_queue_schedule);
+    script_init(&all->cancel, "allow-oom", lua_queue_cancel);
+    script_init(&all->ack, "allow-oom", lua_queue_ack);
+    script_init(&all->retry, "allow-oom", lua_queue_retry);
+    script_init(&all->extend, "allow-oom", lua_queue_extend);
+    script_init(&all->revive, "allow-oom", lua_queue_revive);
+    script_init(&all->peek, "no-writes", lua_queue_peek);
+    script_init(&all->claim, "allow-oom", lua_queue_claim);
+    script_init(&all->ration, "allow-oom", lua_queue_ration);
+    script_init(&all->stats, "no-writes", lua_queue_stats);
+    script_init(&all->page, "no-writes", lua_queue_page);
+}
+
+void partition_add_key(struct buf *out, const struct queue *queue, int slot, char part)
+{
+    struct own_key stem = rule_key("q", slot, queue->rule->id);
+    own_key_extend(&stem, (struct slice){(char[]){part, ':'}, 2});
+    resp_add_header(out, '$', (int64_t)(stem.len + queue->name.len));
+    buf_add(out, OWN_KEY_SLICE(stem));
+    buf_add(out, queue->name);
+    buf_add(out, SLICE("\r\n"));
+}
+
+void partition_begin(struct buf *out, const struct script *script, const struct queue *queue,
+                     int slot, size_t args)
+{
+    struct own_key names = partition_names_key(queue->rule, slot), absent = own_key("absent", slot);
+    script_begin(out, script, SCRIPT_KEYS, SCRIPT_ARGS + args);
+    for (size_t i = 0; i < SCRIPT_PARTS; i++)
+        partition_add_key(out, queue, slot, QUEUE_PARTS[i]);
+    resp_add_bulk(out, OWN_KEY_SLICE(names));
+    resp_add_bulk(out, OWN_KEY_SLICE(absent));
+    resp_add_bulk(out, queue->name);
+    resp_add_bulk_int(out, queue->policy->backoff_ms);
+    resp_add_bulk_int(out, queue->policy->attempts);
+    resp_add_bulk_int(out, queue->policy->remember_ms);
+}
+
+void partition_end(struct buf *out)
+{
+    script_end(out, SCRIPT_KEYS);
+}
+
+struct step *partition_add_step(struct batch *batch, unsigned flags, const struct script *script,
+                                const struct queue *queue, int slot, size_t args)
+{
+    struct step *step = batch_add(batch, slot, flags);
+    step->call.script = script;
+    partition_begin(&step->request, script, queue, slot, args);
+    return step;
+}
+
+/* No proxy can do anything with a queue until it has the rule, so there is nobody to wait for. If
+ * another has come first, its rule is as good. */
+bool partitions_establish(struct watch *watch, struct error *err)
+{
+    struct error ignored;
+    if (!watch_refresh(watch, err))
+        return false;
+    if (catalog_has_kind(watch->current, RULE_QUEUES))
+        return true;
+    struct catalog *next = catalog_clone(watch->current);
+    struct rule *rule = catalog_add(next, RULE_QUEUES);
+    rule->state = RULE_SETTLED;
+    rule->pattern = pattern_new(SLICE(RESERVED_PREFIX "q:*"), err);
+    bool published = info_refuse_eviction(watch->backend, "jobs", err) &&
+                     partitions_choose(watch->backend, &rule->slots, err) &&
+                     store_publish(watch->backend, next, err);
+    catalog_free(next);
+    return watch_refresh(watch, published ? err : &ignored) &&
+           (catalog_has_kind(watch->current, RULE_QUEUES) ||
+            (published && FAIL(err, "the catalog vanished as soon as it was written")));
+}

@@ -1,0 +1,72 @@
+#include "queue/policy.h"
+
+#define AT(member) offsetof(struct queue_policy, member)
+#define DAY_MS INT64_C(86400000)
+
+static const struct setting table[] = {
+    {"count", SETTING_COUNT, AT(count), "1", "jobs that a claim takes", .least = 1,
+     .most = QUEUE_MOST_CLAIMED},
+    {"lease", SETTING_DURATION, AT(lease_ms), "30s", "how long a worker has", .least = 1,
+     .most = 365 * DAY_MS},
+    {"backoff", SETTING_DURATION, AT(backoff_ms), "1s", "the wait after a first attempt",
+     .most = 365 * DAY_MS},
+    {"attempts", SETTING_COUNT, AT(attempts), "5", "deliveries before a job is dead", .least = 1,
+     .most = UINT16_MAX},
+    {"remember", SETTING_DURATION, AT(remember_ms), "60s", "how long a delivered id is refused",
+     .most = 365 * DAY_MS},
+    {"rate", SETTING_COUNT, AT(rate), .meaning = "most jobs delivered in a second",
+     .most = 10000000},
+};
+const struct setting_table queue_settings = {table, COUNT_OF(table)};
+
+static struct queue_policy defaults;
+
+__attribute__((constructor)) static void init_defaults(void)
+{
+    setting_table_init(queue_settings, &defaults);
+}
+
+static struct queue_policy *find(const struct queue_policies *policies, struct slice name)
+{
+    VEC_FOREACH (policy, *policies)
+        if (slice_equal(name, slice_of(policy->name)))
+            return policy;
+    return NULL;
+}
+
+const struct queue_policy *queue_policy_for(const struct queue_policies *policies,
+                                            struct slice name)
+{
+    const struct queue_policy *policy = find(policies, name);
+    return policy ? policy : &defaults;
+}
+
+bool queue_policies_take(struct queue_policies *policies, struct slice title, struct slice name,
+                         struct slice value, struct error *err)
+{
+    struct queue_policy *policy = find(policies, title);
+    if (!title.len)
+        return FAIL(err, "[queue NAME] needs the queue's name");
+    if (!policy) {
+        VEC_PUSH(*policies, defaults);
+        policy = &policies->items[policies->count - 1];
+        policy->name = slice_dup(title);
+    }
+    return setting_table_take(queue_settings, policy, &policy->seen, name, value, err);
+}
+
+void queue_policies_deinit(struct queue_policies *policies)
+{
+    VEC_FOREACH (policy, *policies)
+        free(policy->name);
+    VEC_FREE(*policies);
+}
+
+bool queue_policies_differ(const struct queue_policies *a, const struct queue_policies *b)
+{
+    bool differ = a->count != b->count;
+    VEC_FOREACH (policy, *a)
+        SETTINGS_FOREACH (setting, queue_settings)
+            differ |= setting_differs(policy, queue_policy_for(b, slice_of(policy->name)), setting);
+    return differ;
+}

@@ -1,0 +1,278 @@
+#include "queue/queue.h"
+
+#include "queue/founding.h"
+#include "queue/survey.h"
+#include "queue/syntax.h"
+#include "resp/write.h"
+
+struct queue_shared {
+    const struct queue_policies *policies;
+    struct founding founding;
+};
+
+struct queue_local {
+    struct queue_shared *shared;
+    struct watch *watch;
+    struct courier *courier;
+    struct dispatcher *dispatchers;
+    struct founding_wait founding;
+};
+
+/* In the job's scratch space. */
+struct queue_job {
+    struct wish wish;
+    struct claimer *claimer;
+};
+_Static_assert(sizeof(struct queue_job) <= sizeof(((struct job *)0)->scratch), "it must fit");
+
+static struct queue_job *queue_job(struct job *job)
+{
+    return (struct queue_job *)&job->scratch;
+}
+
+static void *shared_new(UNUSED const struct commands *commands, const void *config)
+{
+    struct queue_shared *shared = mem_new(sizeof(*shared));
+    *shared = (struct queue_shared){config, {.lock = PTHREAD_MUTEX_INITIALIZER}};
+    return shared;
+}
+
+static void *local_new(void *shared, struct watch *watch)
+{
+    struct queue_local *local = mem_new(sizeof(*local));
+    *local = (struct queue_local){shared, watch, .courier = courier_new(watch->backend)};
+    founding_wait_init(&local->founding, &local->shared->founding, watch);
+    return local;
+}
+
+static void local_free(void *context)
+{
+    struct queue_local *local = context;
+    founding_wait_deinit(&local->founding);
+    dispatch_free_all(&local->dispatchers);
+    courier_free(local->courier);
+    free(local);
+}
+
+static enum job_path plan(void *context, struct job *job)
+{
+    struct queue_local *local = context;
+    struct wish *wish = &queue_job(job)->wish;
+    const struct slice *args = job->request.args.items;
+    queue_job(job)->claimer = NULL;
+    if (!wish_parse(job, queue_policy_for(local->shared->policies, args[1]), wish))
+        return PATH_REFUSED;
+    if (wish->kind == WISH_CLAIM && wish->claim.block_ms)
+        return PATH_BLOCKING;
+    if (wish->kind > WISH_ACKS || !catalog_has_kind(job->catalog, RULE_QUEUES))
+        return PATH_SLOW;
+    job_add_strand(job, wish->errand.id);
+    for (size_t i = 3; wish->kind == WISH_ACKS && i < job->request.args.count; i++)
+        job_add_strand(job, slice_from(args[i], MIN_OF(args[i].len, RECEIPT_TOKEN_LEN + 1)));
+    return PATH_SLOW;
+}
+
+/* Single jobs */
+
+static void add_description(struct job *job, struct slice description)
+{
+    static const char *const names[] = {"state", "at", "attempt", "payload"};
+    size_t count = (size_t)resp_next(&description).number;
+    resp_add_map(&job->reply, MIN_OF(count, COUNT_OF(names)), job->lane->resp3);
+    for (size_t i = 0; i < MIN_OF(count, COUNT_OF(names)); i++) {
+        resp_add_text(&job->reply, names[i]);
+        buf_add(&job->reply, resp_take(&description));
+    }
+}
+
+static void on_errand(struct errand *errand, enum call_outcome outcome, struct slice result)
+{
+    struct job *job = errand->owner;
+    if (resp_peek(result).type == RESP_ARRAY) {
+        add_description(job, result);
+        job->end(job, JOB_DONE);
+    } else {
+        job_end_with(job, outcome, result);
+    }
+}
+
+struct acks {
+    struct job *job;
+    size_t pending;
+    int64_t done;
+    struct errand errands[];
+};
+
+/* Some may have been done when others fail, and none is sent again. */
+static void on_ack(struct errand *errand, UNUSED enum call_outcome outcome, struct slice result)
+{
+    struct acks *acks = errand->owner;
+    struct job *job = acks->job;
+    acks->done += resp_peek(result).number;
+    if (resp_is_error(result))
+        buf_set(&job->reply, result);
+    if (--acks->pending)
+        return;
+    if (!job->reply.len)
+        resp_add_int(&job->reply, acks->done);
+    free(acks);
+    job->end(job, JOB_DONE);
+}
+
+static void run_acks(struct queue_local *local, const struct queue *queue, struct job *job)
+{
+    size_t count = job->request.args.count - 2;
+    struct acks *acks = mem_new(sizeof(*acks) + count * sizeof(struct errand));
+    acks->job = job;
+    acks->pending = 1;
+    for (size_t i = 0; i < count; i++) {
+        struct errand *errand = &acks->errands[i];
+        *errand = (struct errand){&queue_scripts.ack, .done = on_ack, .owner = acks};
+        if (receipt_parse(job->request.args.items[2 + i], errand)) {
+            acks->pending++;
+            courier_send(local->courier, job->own_lane, job->catalog->serial, queue, errand);
+        }
+    }
+    on_ack(&(struct errand){.owner = acks}, CALL_REPLIED, SLICE(":0\r\n"));
+}
+
+/* The whole queue */
+
+static struct batch *batch_new(struct backend *backend, struct lane *lane, void *owner)
+{
+    struct batch *batch = mem_new(sizeof(*batch));
+    batch_init(batch, backend, lane);
+    batch->owner = owner;
+    return batch;
+}
+
+static void batch_free(struct batch *batch)
+{
+    batch_deinit(batch);
+    free(batch);
+}
+
+static void on_stats(struct batch *batch)
+{
+    static const char *const names[] = {"waiting", "due", "claimed", "dead"};
+    struct job *job = batch->owner;
+    struct queue_stats stats = {0};
+    for (size_t i = 0; i < batch->count; i++)
+        survey_add_stats(&stats, batch_reply(batch, i));
+    resp_add_map(&job->reply, COUNT_OF(names), job->lane->resp3);
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        resp_add_text(&job->reply, names[i]);
+        resp_add_int(&job->reply,
+                     (int64_t[]){stats.waiting, stats.due, stats.claimed, stats.dead}[i]);
+    }
+    if (batch_first_error(batch).len)
+        buf_set(&job->reply, batch_first_error(batch));
+    batch_free(batch);
+    job->end(job, JOB_DONE);
+}
+
+static void run(void *context, struct job *job)
+{
+    struct queue_local *local = context;
+    struct wish *wish = &queue_job(job)->wish;
+    struct slice name = job->request.args.items[1];
+    struct queue queue = {
+        catalog_find_kind(job->catalog ? job->catalog : local->watch->current, RULE_QUEUES), name,
+        queue_policy_for(local->shared->policies, name)};
+    if (!queue.rule) {
+        founding_wait_for(&local->founding, job);
+    } else if (wish->kind == WISH_CLAIM) {
+        queue_job(job)->claimer =
+            dispatch_claim(&local->dispatchers, local->watch, &queue, wish->claim, job);
+    } else if (wish->kind == WISH_STATS) {
+        struct batch *batch = batch_new(local->watch->backend, job->own_lane, job);
+        survey_ask_stats(batch, &queue);
+        batch_start(batch, on_stats);
+    } else if (wish->kind == WISH_ACKS) {
+        run_acks(local, &queue, job);
+    } else if (!wish->errand.id.len) {
+        job_end_with(job, CALL_REPLIED, SLICE(":0\r\n"));
+    } else {
+        wish->errand.done = on_errand;
+        wish->errand.owner = job;
+        courier_send(local->courier, job->own_lane, job->catalog->serial, &queue, &wish->errand);
+    }
+}
+
+static void interrupt(UNUSED void *local, struct job *job, const char *how)
+{
+    if (queue_job(job)->claimer)
+        dispatch_interrupt(queue_job(job)->claimer, how);
+}
+
+/* DBSIZE */
+
+static void on_counted(struct batch *batch)
+{
+    struct tally *tally = batch->owner;
+    for (size_t i = 0; i < batch->count; i++)
+        tally->stored += resp_peek(batch_reply(batch, i)).number;
+    tally->done(tally, batch_first_error(batch));
+    batch_free(batch);
+}
+
+static void on_named(struct batch *batch)
+{
+    struct tally *tally = batch->owner;
+    struct bag names = {0};
+    if (batch_first_error(batch).len) {
+        on_counted(batch);
+        return;
+    }
+    survey_take_names(batch, &names);
+    batch_clear(batch);
+    VEC_FOREACH (slot, tally->rule->slots) {
+        struct buf *out = &batch_add(batch, *slot, CALL_REPEATABLE)->request;
+        struct own_key key = partition_names_key(tally->rule, *slot);
+        resp_add_array(out, 2 + bag_count(&names) * strlen(QUEUE_PARTS));
+        resp_add_text(out, "EXISTS");
+        resp_add_bulk(out, OWN_KEY_SLICE(key));
+        for (size_t i = 0; i < bag_count(&names); i++)
+            for (const char *part = QUEUE_PARTS; *part; part++)
+                partition_add_key(out, &(struct queue){tally->rule, bag_at(&names, i), NULL}, *slot,
+                                  *part);
+    }
+    bag_deinit(&names);
+    batch_start(batch, on_counted);
+}
+
+static void count(struct backend *backend, struct tally *tally)
+{
+    struct batch *batch = batch_new(backend, tally->lane, tally);
+    survey_ask_names(batch, tally->rule);
+    batch_start(batch, on_named);
+}
+
+static void *keeper_new(void *shared, struct upkeep *upkeep)
+{
+    struct founding *founding = &((struct queue_shared *)shared)->founding;
+    founding->watch = upkeep->watch;
+    return founding;
+}
+
+static void attend(void *founding)
+{
+    founding_attend(founding);
+}
+
+const struct feature queue_feature = {
+    .interposes = true,
+    .scatters = true,
+    .commands = queue_commands,
+    .shared_new = shared_new,
+    .shared_free = free,
+    .local_new = local_new,
+    .local_free = local_free,
+    .plan = plan,
+    .run = run,
+    .interrupt = interrupt,
+    .count = count,
+    .objection = feature_object_to_eviction,
+    .keeper_new = keeper_new,
+    .attend = attend,
+};

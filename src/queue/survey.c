@@ -1,0 +1,41 @@
+#include "queue/survey.h"
+
+#include "resp/write.h"
+
+void survey_ask_stats(struct batch *batch, const struct queue *queue)
+{
+    VEC_FOREACH (slot, queue->rule->slots)
+        partition_end(
+            &partition_add_step(batch, CALL_REPEATABLE, &queue_scripts.stats, queue, *slot, 0)
+                 ->request);
+}
+
+void survey_add_stats(struct queue_stats *stats, struct slice reply)
+{
+    resp_next(&reply);
+    stats->waiting += resp_next(&reply).number;
+    stats->due += resp_next(&reply).number;
+    stats->claimed += resp_next(&reply).number;
+    stats->dead += resp_next(&reply).number;
+    int64_t late_ms = resp_next(&reply).number;
+    stats->late_ms = MAX_OF(stats->late_ms, late_ms);
+}
+
+void survey_ask_names(struct batch *batch, const struct rule *rule)
+{
+    VEC_FOREACH (slot, rule->slots) {
+        struct own_key key = partition_names_key(rule, *slot);
+        resp_add_command(&batch_add(batch, *slot, CALL_REPEATABLE)->request, "ZRANGE %b 0 -1",
+                         OWN_KEY_SLICE(key));
+    }
+}
+
+void survey_take_names(const struct batch *batch, struct bag *names)
+{
+    for (size_t i = 0; i < batch->count; i++) {
+        struct slice reply = batch_reply(batch, i);
+        for (resp_next(&reply); reply.len;)
+            bag_add(names, resp_next(&reply).text);
+    }
+    bag_make_unique(names);
+}

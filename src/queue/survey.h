@@ -1,0 +1,20 @@
+/* Questions to all the partitions at once. */
+#pragma once
+
+#include "base/bag.h"
+#include "queue/partition.h"
+
+struct queue_stats {
+    int64_t waiting, due, claimed, dead;
+    int64_t late_ms; /* for how long the oldest due job has been due */
+};
+
+/* A step for each partition, in their order. */
+void survey_ask_stats(struct batch *batch, const struct queue *queue);
+/* Adds in the reply to one such step. */
+void survey_add_stats(struct queue_stats *stats, struct slice reply);
+
+/* A step for each partition, whose reply lists its queues in the batch's database. */
+void survey_ask_names(struct batch *batch, const struct rule *rule);
+/* All of those, sorted. */
+void survey_take_names(const struct batch *batch, struct bag *names);

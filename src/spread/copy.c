@@ -1,0 +1,210 @@
+#include "spread/copy.h"
+
+#include "base/bag.h"
+#include "resp/write.h"
+
+enum { MOST_PASSES = 5 };
+
+/* HSCAN over one end. */
+struct reader {
+    struct batch batch;
+    struct end end;
+    int64_t cursor;
+    bool finished;
+    struct slice pairs; /* of the last page */
+};
+
+static void reader_init(struct reader *reader, const struct copy *copy, struct end end)
+{
+    *reader = (struct reader){.end = end};
+    batch_init(&reader->batch, copy->backend,
+               backend_own_lane(copy->backend, copy->rule->db, false));
+}
+
+static bool reader_next(struct reader *reader, size_t count, struct error *err)
+{
+    batch_clear(&reader->batch);
+    resp_add_command(&batch_add(&reader->batch, reader->end.slot, CALL_REPEATABLE)->request,
+                     "HSCAN %b %i COUNT %i", end_key(&reader->end), reader->cursor, (int64_t)count);
+    bool sound = batch_run_checked(&reader->batch, "read the hash", err);
+    reader->pairs = batch_reply(&reader->batch, 0);
+    resp_next(&reader->pairs);
+    reader->cursor = slice_int_or(resp_next(&reader->pairs).text, 0);
+    reader->finished = reader->cursor == 0;
+    resp_next(&reader->pairs);
+    return sound;
+}
+
+static bool place_page(struct copy *copy, struct batch *batch, struct bag *shares,
+                       struct slice pairs, struct error *err)
+{
+    const struct rule *rule = copy->rule;
+    int64_t added = 0;
+    while (pairs.len) {
+        struct slice field = resp_next(&pairs).text;
+        struct bag *share = &shares[partition_of(field, rule->slots.count)];
+        bag_add(share, field);
+        bag_add(share, resp_next(&pairs).text);
+    }
+    batch_clear(batch);
+    for (size_t p = 0; p < rule->slots.count; p++) {
+        if (!bag_count(&shares[p]))
+            continue;
+        struct step *step = end_add_script(batch, layout_destination(rule, p), CALL_REPEATABLE,
+                                           &spread_scripts.fill, 1 + bag_count(&shares[p]));
+        resp_add_bulk_int(&step->request, (int64_t)p);
+        for (size_t i = 0; i < bag_count(&shares[p]); i++)
+            resp_add_bulk(&step->request, bag_at(&shares[p], i));
+        end_finish_script(step);
+        bag_clear(&shares[p]);
+    }
+    if (!batch_run_checked(batch, "copy the fields", err))
+        return false;
+    for (size_t i = 0; i < batch->count; i++)
+        added += resp_peek(batch_reply(batch, i)).number;
+    return copy->breathe(copy, added, err);
+}
+
+static bool pass(struct copy *copy, struct batch *batch, struct error *err)
+{
+    struct bag *shares = mem_new(copy->rule->slots.count * sizeof(*shares));
+    bool sound = true;
+    for (size_t i = 0; sound && i < layout_origins(copy->rule); i++) {
+        struct reader reader;
+        reader_init(&reader, copy, layout_origin(copy->rule, i));
+        while (sound && !reader.finished)
+            sound = reader_next(&reader, copy->page, err) &&
+                    place_page(copy, batch, shares, reader.pairs, err);
+        batch_deinit(&reader.batch);
+    }
+    for (size_t p = 0; p < copy->rule->slots.count; p++)
+        bag_deinit(&shares[p]);
+    free(shares);
+    return sound;
+}
+
+/* The origin is about to be deleted, and a failover on another node must not then undo the copy. */
+static bool await_replicas(struct copy *copy, struct batch *batch, struct error *err)
+{
+    struct batch waits;
+    batch_clear(batch);
+    batch_add_primaries(batch, CALL_REPEATABLE, "INFO replication");
+    if (!batch_run_checked(batch, "read INFO", err))
+        return false;
+    batch_init(&waits, copy->backend, batch->lane);
+    for (size_t i = 0; i < batch->count; i++) {
+        struct slice info = resp_peek(batch_reply(batch, i)).text;
+        struct step *step =
+            batch_add_node(&waits, batch_step(batch, i)->call.node, CALL_REPEATABLE);
+        step->tag = (size_t)slice_int_or(resp_info_field(info, "connected_slaves"), 0);
+        resp_add_command(&step->request, "WAIT %i %i", (int64_t)step->tag,
+                         copy->backend->options.timeout_ms / 2);
+    }
+    bool sound = batch_run_checked(&waits, "wait for the replicas", err);
+    for (size_t i = 0; sound && i < waits.count; i++)
+        sound = (size_t)resp_peek(batch_reply(&waits, i)).number >= batch_step(&waits, i)->tag ||
+                FAIL(err, "a replica of %s is behind; run this again once it has caught up",
+                     address_text(&batch_step(&waits, i)->call.node->address).text);
+    batch_deinit(&waits);
+    return sound;
+}
+
+/* A failover voids a cursor and may lose what was copied, so only the count can tell. */
+static bool count_missing(struct copy *copy, struct batch *batch, int64_t *missing,
+                          struct error *err)
+{
+    size_t origins = layout_origins(copy->rule);
+    batch_clear(batch);
+    for (size_t i = 0; i < origins; i++)
+        end_add_command(batch, layout_origin(copy->rule, i), CALL_REPEATABLE, "HLEN %b");
+    for (size_t i = 0; i < layout_destinations(copy->rule); i++) {
+        struct end end = layout_destination(copy->rule, i);
+        resp_add_command(&batch_add(batch, end.slot, CALL_REPEATABLE)->request, "HGET %b arrived",
+                         OWN_KEY_SLICE(end.marks));
+    }
+    bool sound = batch_run_checked(batch, "count the fields", err);
+    *missing = 0;
+    for (size_t i = 0; i < batch->count; i++) {
+        struct resp_item item = resp_peek(batch_reply(batch, i));
+        *missing += item.number - slice_int_or(item.text, 0);
+    }
+    return sound;
+}
+
+static bool mark_complete(struct copy *copy, struct batch *batch, struct error *err)
+{
+    struct buf mark = {0};
+    batch_clear(batch);
+    for (size_t p = 0; p < copy->rule->slots.count; p++) {
+        struct end end = layout_destination(copy->rule, p);
+        mark.len = 0;
+        buf_printf(&mark, "complete:%zu", p);
+        resp_add_command(&batch_add(batch, end.slot, CALL_REPEATABLE)->request, "HSET %b %b %s",
+                         OWN_KEY_SLICE(end.marks), buf_slice(&mark), "");
+    }
+    buf_deinit(&mark);
+    return batch_run_checked(batch, "end the copy", err);
+}
+
+bool copy_run(struct copy *copy, struct error *err)
+{
+    struct batch batch;
+    int64_t missing = 1;
+    bool sound = true;
+    batch_init(&batch, copy->backend, backend_own_lane(copy->backend, copy->rule->db, false));
+    for (int i = 0; sound && missing > 0; i++)
+        sound =
+            (i < MOST_PASSES ||
+             FAIL(err, "%lld fields keep failing to arrive; is a direct client writing the hash?",
+                  (long long)missing)) &&
+            pass(copy, &batch, err) && await_replicas(copy, &batch, err) &&
+            count_missing(copy, &batch, &missing, err);
+    sound = sound && mark_complete(copy, &batch, err);
+    batch_deinit(&batch);
+    return sound;
+}
+
+/* False if the server has no such command, too. */
+static bool page_has_ttl(struct batch *batch, const struct reader *reader, bool *known)
+{
+    struct slice pairs = reader->pairs;
+    struct bag fields = {0};
+    for (; pairs.len; resp_next(&pairs))
+        bag_add(&fields, resp_next(&pairs).text);
+    batch_clear(batch);
+    struct buf *out = &batch_add(batch, reader->end.slot, CALL_REPEATABLE)->request;
+    resp_add_array(out, 5 + bag_count(&fields));
+    resp_add_text(out, "HPTTL");
+    resp_add_bulk(out, end_key(&reader->end));
+    resp_add_text(out, "FIELDS");
+    resp_add_bulk_int(out, 1 + (int64_t)bag_count(&fields));
+    resp_add_text(out, ""); /* the page may be empty */
+    for (size_t i = 0; i < bag_count(&fields); i++)
+        resp_add_bulk(out, bag_at(&fields, i));
+    bag_deinit(&fields);
+    batch_run(batch);
+    struct slice reply = batch_reply(batch, 0);
+    *known = !slice_starts(resp_next(&reply).text, SLICE("ERR unknown command"));
+    while (reply.len)
+        if (resp_next(&reply).number >= 0)
+            return true;
+    return false;
+}
+
+bool copy_refuse_field_ttls(struct copy *copy, struct error *err)
+{
+    struct reader reader;
+    struct batch batch;
+    bool sound = true, known = true;
+    reader_init(&reader, copy, layout_whole(copy->rule));
+    batch_init(&batch, copy->backend, reader.batch.lane);
+    while (sound && known && !reader.finished)
+        sound = reader_next(&reader, copy->page, err) &&
+                (!page_has_ttl(&batch, &reader, &known) ||
+                 FAIL(err, "'%s' has fields with TTLs, which a spread hash cannot keep",
+                      quote(layout_key(copy->rule)).text)) &&
+                (!known || batch_check(&batch, "read the fields' TTLs", err));
+    batch_deinit(&batch);
+    batch_deinit(&reader.batch);
+    return sound;
+}

@@ -1,0 +1,18 @@
+/* The long part of a move: bringing every frozen field to its destination. It waits. */
+#pragma once
+
+#include "spread/layout.h"
+
+struct copy {
+    struct backend *backend;
+    const struct rule *rule;
+    size_t page; /* fields to read at a time */
+    /* After each page. */
+    bool (*breathe)(struct copy *copy, int64_t added, struct error *err);
+};
+
+/* Returns once they have all arrived, the replicas have them, and the destinations are marked
+ * complete. */
+MUST_CHECK bool copy_run(struct copy *copy, struct error *err);
+/* Fails if any field of the hash has a TTL, on a server that knows of such. */
+MUST_CHECK bool copy_refuse_field_ttls(struct copy *copy, struct error *err);

@@ -1,0 +1,73 @@
+/* Where a spread hash's fields are. At rest, each is in the partition that its name selects. In a
+ * move there are two *ends*:
+ *
+ *                  origin            destination
+ *     spreading    the key itself    the partitions
+ *     gathering    the partitions    the key itself
+ *
+ * Commands run at the origin until it is frozen. From then on it never changes, so a command can
+ * read a field's old value there, and run at the destination in one atomic step, with that value
+ * standing in for a field that has yet to arrive. Each end has a hash of marks beside it. */
+#pragma once
+
+#include "backend/batch.h"
+#include "backend/partitions.h"
+#include "catalog/catalog.h"
+
+extern struct spread_scripts {
+    /* For commands that read, that may add, and that only free. */
+    struct script origin[3], destination[3];
+    struct script fill, look, empty, freeze;
+} spread_scripts;
+
+enum access { ACCESS_READS, ACCESS_ADDS, ACCESS_FREES };
+
+/* One hash, and its marks. */
+struct end {
+    int slot;
+    struct slice key; /* empty for a partition */
+    struct own_key partition, marks;
+};
+
+struct end layout_whole(const struct rule *rule);
+struct end layout_partition(const struct rule *rule, size_t partition);
+struct end layout_origin(const struct rule *rule, size_t partition);
+struct end layout_destination(const struct rule *rule, size_t partition);
+
+static inline struct slice end_key(const struct end *end)
+{
+    return end->key.len ? end->key : OWN_KEY_SLICE(end->partition);
+}
+
+static inline struct slice layout_key(const struct rule *rule)
+{
+    return pattern_prefix(rule->pattern);
+}
+
+static inline bool layout_is_moving(const struct rule *rule)
+{
+    return rule->state != RULE_SETTLED;
+}
+
+/* How many different origins and destinations there are: the first so many partitions have them. At
+ * rest, the partitions count as destinations. */
+static inline size_t layout_origins(const struct rule *rule)
+{
+    return rule->state == RULE_SETTLED ? 0 : rule->state == RULE_FILLING ? 1 : rule->slots.count;
+}
+
+static inline size_t layout_destinations(const struct rule *rule)
+{
+    return rule->state > RULE_SETTLED ? 1 : rule->slots.count;
+}
+
+/* A step with a command whose first placeholder, a %b, is the end's key, and that has no other. */
+struct step *end_add_command(struct batch *batch, struct end end, unsigned flags,
+                             const char *words);
+/* A step with a script begun; `args` arguments follow, and then end_finish_script(). */
+struct step *end_add_script(struct batch *batch, struct end end, unsigned flags,
+                            const struct script *script, size_t args);
+void end_finish_script(struct step *step);
+/* The steps whose replies add up to the number of fields. */
+void layout_ask_size(struct batch *batch, const struct rule *rule);
+int64_t layout_take_size(const struct batch *batch);

@@ -1,0 +1,10 @@
+-- The hash that fields are moving to, and its marks, at one moment.
+--
+-- keys: the hash, its marks, a key that never exists
+-- args: 1 for the contents, 0 for the size
+-- result: {fields and values, the marks' names}; or its fields less those that the other has too
+--#include backend/lua/include/keys.lua
+if args[1] == '1' then
+    return {call('HGETALL', keys[1]), call('HKEYS', keys[2])}
+end
+return call('HLEN', keys[1]) - (call('HGET', keys[2], 'arrived') or 0)

@@ -1,0 +1,326 @@
+#include "spread/move.h"
+
+#include "catalog/census.h"
+#include "catalog/prefix.h"
+#include "resp/write.h"
+#include "spread/copy.h"
+
+enum { PAGE_FIELDS = 1000, PREFIX_SAMPLE = 100 * 1000 };
+
+/* It works on its own copy of the rule, and holds the catalog while it has calls in flight. If
+ * another tool changes the rule, this one stops at its next breath, and the other waits for that.
+ */
+struct run {
+    struct move *move;
+    struct watch *watch;
+    struct catalog *own, *held;
+    struct rule *rule; /* in `own`, or NULL */
+    struct governor governor;
+    struct copy copy;
+    struct batch batch;
+};
+
+static struct rule *find_rule(const struct catalog *catalog, const struct move *move)
+{
+    VEC_FOREACH (rule, catalog->rules)
+        if (rule->kind == RULE_SPREAD && rule->db == move->db &&
+            slice_equal(layout_key(rule), move->key))
+            return rule;
+    return NULL;
+}
+
+static void let_go(struct run *run)
+{
+    if (run->held)
+        watch_release(run->watch, run->held);
+    run->held = NULL;
+}
+
+static void take_current(struct run *run)
+{
+    catalog_free(run->own);
+    run->own = catalog_clone(run->watch->current);
+    run->copy.rule = run->rule = find_rule(run->own, run->move);
+}
+
+static bool hold_on(struct run *run, struct error *err)
+{
+    let_go(run);
+    run->held = watch_hold(run->watch->current);
+    const struct rule *stored = catalog_rule_by_id(run->held, run->rule->id);
+    return (stored && stored->state == run->rule->state && stored->frozen == run->rule->frozen) ||
+           FAIL(err, "another keyfold has moved '%s' meanwhile", quote(run->move->key).text);
+}
+
+static bool breathe(struct copy *copy, int64_t added, struct error *err)
+{
+    struct run *run = CONTAINER_OF(copy, struct run, copy);
+    run->move->moved += added;
+    let_go(run);
+    return governor_breathe(&run->governor, added, err) && hold_on(run, err);
+}
+
+static bool step_to(struct run *run, enum rule_state state, bool frozen, struct error *err)
+{
+    if (!hold_on(run, err))
+        return false;
+    let_go(run);
+    struct catalog *next = catalog_clone(run->watch->current);
+    struct rule *rule = catalog_rule_by_id(next, run->rule->id);
+    run->rule->state = rule->state = state;
+    run->rule->frozen = rule->frozen = frozen;
+    run->move->progress.activity = "waiting for the proxies";
+    return watch_publish(run->watch, next, err) && hold_on(run, err);
+}
+
+static bool remove_rule(struct run *run, struct error *err)
+{
+    let_go(run);
+    bool removed = watch_remove(run->watch, run->rule->id, err);
+    take_current(run);
+    return removed;
+}
+
+/* Steps */
+
+/* `refused` says that the hash will not do, and has been left as it was. */
+static bool freeze(struct run *run, bool *refused, struct error *err)
+{
+    batch_clear(&run->batch);
+    for (size_t i = 0; i < layout_origins(run->rule); i++)
+        end_finish_script(end_add_script(&run->batch, layout_origin(run->rule, i), CALL_REPEATABLE,
+                                         &spread_scripts.freeze, 0));
+    if (!batch_run_checked(&run->batch, "freeze the hash", err))
+        return false;
+    for (size_t i = 0; i < run->batch.count; i++) {
+        struct resp_item item = resp_peek(batch_reply(&run->batch, i));
+        if ((*refused = item.type == RESP_STRING))
+            return FAIL(err, "'%s' %s", quote(run->move->key).text, quote(item.text).text);
+    }
+    return true;
+}
+
+static bool is_frozen(struct run *run, bool *frozen, struct error *err)
+{
+    struct end whole = layout_whole(run->rule);
+    batch_clear(&run->batch);
+    resp_add_command(&batch_add(&run->batch, whole.slot, CALL_REPEATABLE)->request,
+                     "HEXISTS %b frozen", OWN_KEY_SLICE(whole.marks));
+    bool sound = batch_run_checked(&run->batch, "read the hash's marks", err);
+    *frozen = resp_peek(batch_reply(&run->batch, 0)).number;
+    return sound;
+}
+
+/* Until every proxy had the rule, clients could still do anything to the key. */
+static bool freeze_or_give_up(struct run *run, struct error *err)
+{
+    struct error ignored;
+    bool spreading = run->rule->state == RULE_FILLING, frozen = false, refused = false;
+    if (spreading && !is_frozen(run, &frozen, err))
+        return false;
+    if (spreading && !frozen)
+        refused = !copy_refuse_field_ttls(&run->copy, err);
+    if (!refused && freeze(run, &refused, err))
+        return step_to(run, run->rule->state, true, err);
+    if (refused && spreading && hold_on(run, &ignored) && !remove_rule(run, &ignored))
+        error_set(err, "%s; and then: %s", err->text, ignored.text);
+    return false;
+}
+
+static void add_unlink(struct run *run, int slot, struct slice key)
+{
+    resp_add_command(&batch_add(&run->batch, slot, CALL_REPEATABLE)->request, "UNLINK %b", key);
+}
+
+/* The mark goes after the key, so a key without one is somebody else's. */
+static bool delete_leftovers(struct run *run, struct error *err)
+{
+    struct end whole = layout_whole(run->rule);
+    bool spread = run->rule->state == RULE_SETTLED, frozen;
+    if (!is_frozen(run, &frozen, err))
+        return false;
+    batch_clear(&run->batch);
+    if (spread && frozen)
+        add_unlink(run, whole.slot, whole.key);
+    if (!batch_run_checked(&run->batch, "delete the old hash", err))
+        return false;
+    batch_clear(&run->batch);
+    add_unlink(run, whole.slot, OWN_KEY_SLICE(whole.marks));
+    for (size_t p = 0; p < run->rule->slots.count; p++) {
+        struct end end = layout_partition(run->rule, p);
+        add_unlink(run, end.slot, OWN_KEY_SLICE(end.marks));
+        if (!spread)
+            add_unlink(run, end.slot, end_key(&end));
+    }
+    return batch_run_checked(&run->batch, "delete the old hash", err);
+}
+
+/* Takes whatever move is under way to its end: the hash is then spread, or has no rule. */
+static bool finish_move(struct run *run, struct error *err)
+{
+    if (!run->rule)
+        return true;
+    if (!watch_await_followers(run->watch, err) || !hold_on(run, err))
+        return false;
+    if (run->rule->state == RULE_FILLING || run->rule->state == RULE_DRAINING) {
+        if (!run->rule->frozen && !freeze_or_give_up(run, err))
+            return false;
+        run->move->progress.activity = rule_state_name(run->rule);
+        if (!copy_run(&run->copy, err) || !step_to(run, run->rule->state + 1, false, err))
+            return false;
+    }
+    return delete_leftovers(run, err) &&
+           (run->rule->state == RULE_SETTLED || remove_rule(run, err));
+}
+
+/* Beginning */
+
+static bool check_key(struct run *run, bool *exists, struct error *err)
+{
+    struct slice key = run->move->key;
+    batch_clear(&run->batch);
+    resp_add_command(&batch_add(&run->batch, slot_of(key), CALL_REPEATABLE)->request, "TYPE %b",
+                     key);
+    resp_add_command(&batch_add(&run->batch, slot_of(key), CALL_REPEATABLE)->request, "PTTL %b",
+                     key);
+    if (!batch_run_checked(&run->batch, "read the key", err))
+        return false;
+    struct slice type = resp_peek(batch_reply(&run->batch, 0)).text;
+    *exists = !slice_is(type, "none");
+    if (*exists && !slice_is(type, "hash"))
+        return FAIL(err, "'%s' is a %s, and only a hash can be spread", quote(key).text,
+                    quote(type).text);
+    return resp_peek(batch_reply(&run->batch, 1)).number < 0 ||
+           FAIL(err, "'%s' has a TTL, which a spread hash cannot keep; PERSIST it first",
+                quote(key).text);
+}
+
+static struct pattern *pattern_for(struct slice key, struct error *err)
+{
+    struct buf text = {0};
+    for (size_t i = 0; i < key.len; i++) {
+        if (slice_has_byte(SLICE("*?[<\\"), key.ptr[i]))
+            buf_add_byte(&text, '\\');
+        buf_add_byte(&text, key.ptr[i]);
+    }
+    struct pattern *pattern = pattern_new(buf_slice(&text), err);
+    buf_deinit(&text);
+    if (!pattern)
+        error_set(err, "the name of a spread hash has 1 to %d bytes", PATTERN_MAX_LEN);
+    return pattern;
+}
+
+/* A hash is not packed, so a pack rule can simply leave it out. A key that is not there might be.
+ */
+static bool draft_rule(struct run *run, struct error *err)
+{
+    struct slice key = run->move->key;
+    bool exists;
+    if (key_is_reserved(key))
+        return FAIL(err, "keys that start with " RESERVED_PREFIX " are keyfold's own");
+    struct rule *other = (struct rule *)catalog_rule_for(run->own, run->move->db, key);
+    if (!check_key(run, &exists, err))
+        return false;
+    if (other && (other->kind != RULE_PACK || !exists))
+        return FAIL(err, "'%s' is under the %s rule '%s', and a key can be under only one%s",
+                    quote(key).text, rule_kind_name(other),
+                    quote(pattern_text(other->pattern)).text,
+                    other->kind == RULE_PACK ? ". Give the hash a field first" : "");
+    struct pattern *pattern = pattern_for(key, err);
+    bool sound =
+        pattern && (!other || pattern_list_add(&other->excludes, pattern_text(pattern), err));
+    run->copy.rule = run->rule = catalog_add(run->own, RULE_SPREAD);
+    run->rule->state = RULE_FILLING;
+    run->rule->db = run->move->db;
+    run->rule->pattern = pattern;
+    return sound && partitions_choose(run->watch->backend, &run->rule->slots, err);
+}
+
+static bool measure(struct run *run, struct error *err)
+{
+    struct move *move = run->move;
+    batch_clear(&run->batch);
+    layout_ask_size(&run->batch, run->rule);
+    bool sound = batch_run_checked(&run->batch, "count the fields", err);
+    move->progress.total = move->fields = layout_take_size(&run->batch);
+    move->slots.count = 0;
+    VEC_FOREACH (slot, run->rule->slots)
+        VEC_PUSH(move->slots, *slot);
+    return sound;
+}
+
+static bool spread(struct run *run, struct error *err)
+{
+    struct move *move = run->move;
+    struct backend *backend = run->watch->backend;
+    if (!census_refuse_direct(backend, move->allowed_direct, err) ||
+        !info_refuse_eviction(backend, "parts of the hash", err) ||
+        (run->rule && run->rule->state > RULE_SETTLED && !move->dry_run && !finish_move(run, err)))
+        return false;
+    if (run->rule)
+        return measure(run, err) && (move->dry_run || finish_move(run, err));
+    if ((!run->own->rules.count && !prefix_check_unused(backend, PREFIX_SAMPLE, NULL, err)) ||
+        !draft_rule(run, err) || !measure(run, err) || !copy_refuse_field_ttls(&run->copy, err))
+        return false;
+    return move->dry_run ||
+           (watch_await_followers(run->watch, err) &&
+            watch_publish(run->watch, catalog_clone(run->own), err) && finish_move(run, err));
+}
+
+static bool refuse_stray_key(struct run *run, struct error *err)
+{
+    batch_clear(&run->batch);
+    end_add_command(&run->batch, layout_whole(run->rule), CALL_REPEATABLE, "EXISTS %b");
+    return batch_run_checked(&run->batch, "read the key", err) &&
+           (resp_peek(batch_reply(&run->batch, 0)).number == 0 ||
+            FAIL(err,
+                 "a direct client has made a key '%s' beside the spread hash. Connect to Redis "
+                 "itself, rename or delete that key, and run this again",
+                 quote(run->move->key).text));
+}
+
+static bool gather(struct run *run, struct error *err)
+{
+    if (!run->rule)
+        return FAIL(err, "'%s' is not spread in database %d; `keyfold status` lists the rules",
+                    quote(run->move->key).text, run->move->db);
+    if (!measure(run, err))
+        return false;
+    if (run->move->dry_run)
+        return true;
+    return finish_move(run, err) &&
+           (!run->rule || (refuse_stray_key(run, err) && step_to(run, RULE_DRAINING, false, err) &&
+                           finish_move(run, err)));
+}
+
+static bool run_move(struct move *move, bool (*steps)(struct run *, struct error *),
+                     struct error *err)
+{
+    struct backend *backend = move->watch->backend;
+    struct run run = {
+        move,
+        move->watch,
+        .governor = {backend, move->rate, move->max_rss, &move->progress, .free_at_us = 0},
+        .copy = {backend, NULL,
+                 move->rate ? (size_t)MIN_OF(move->rate / 20 + 1, PAGE_FIELDS) : PAGE_FIELDS,
+                 breathe},
+    };
+    batch_init(&run.batch, backend, backend_own_lane(backend, move->db, false));
+    take_current(&run);
+    bool sound = steps(&run, err);
+    let_go(&run);
+    batch_deinit(&run.batch);
+    governor_deinit(&run.governor);
+    catalog_free(run.own);
+    return sound;
+}
+
+bool move_spread(struct move *move, struct error *err)
+{
+    return run_move(move, spread, err);
+}
+
+bool move_gather(struct move *move, struct error *err)
+{
+    return run_move(move, gather, err);
+}

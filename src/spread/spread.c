@@ -1,0 +1,208 @@
+#include "spread/spread.h"
+
+#include <ctype.h>
+
+#include "resp/write.h"
+#include "spread/fields.h"
+#include "spread/whole.h"
+
+static void answer_nil(UNUSED struct backend *backend, struct job *job)
+{
+    resp_add_array(&job->reply, 1);
+    resp_add_null(&job->reply, job->lane->resp3);
+    job->end(job, JOB_DONE);
+}
+
+static const struct verb {
+    const char *name;
+    size_t stride; /* the words for each field, if it names fields */
+    void (*run)(struct backend *backend, struct job *job);
+} verbs[] = {
+    {"hget", .stride = 1},
+    {"hmget", .stride = 1},
+    {"hexists", .stride = 1},
+    {"hstrlen", .stride = 1},
+    {"hdel", .stride = 1},
+    {"hset", .stride = 2},
+    {"hmset", .stride = 2},
+    {"hsetnx", .stride = 2},
+    {"hincrby", .stride = 2},
+    {"hincrbyfloat", .stride = 2},
+    {"hgetall", 0, whole_read},
+    {"hkeys", 0, whole_read},
+    {"hvals", 0, whole_read},
+    {"hscan", 0, whole_scan},
+    {"hrandfield", 0, whole_sample},
+    {"hlen", 0, whole_measure},
+    {"exists", 0, whole_measure},
+    {"touch", 0, whole_measure},
+    {"type", 0, whole_measure},
+    {"ttl", 0, whole_measure},
+    {"pttl", 0, whole_measure},
+    {"expiretime", 0, whole_measure},
+    {"pexpiretime", 0, whole_measure},
+    {"persist", 0, whole_measure},
+    {"del", 0, whole_delete},
+    {"unlink", 0, whole_delete},
+    {"mget", 0, answer_nil},
+};
+
+static const struct verb *find_verb(const struct command *command)
+{
+    for (size_t i = 0; i < COUNT_OF(verbs); i++)
+        if (strcmp(command->name, verbs[i].name) == 0)
+            return &verbs[i];
+    return NULL;
+}
+
+static void add_title(struct buf *out, const struct command *command)
+{
+    for (const char *at = command->name; *at; at++)
+        buf_add_byte(out, *at == '|' ? ' ' : toupper((unsigned char)*at));
+}
+
+void spread_list_refused(const struct commands *commands, struct bag *names)
+{
+    VEC_FOREACH (each, commands->all) {
+        const struct command *command = *each;
+        if (command->specs.count && (command->flags & (COMMAND_KEYSPACE | COMMAND_HASH)) &&
+            !find_verb(command)) {
+            add_title(&names->bytes, command);
+            bag_add(names, SLICE(""));
+        }
+    }
+    bag_make_unique(names);
+}
+
+struct spread_local {
+    const struct verb **verbs; /* the process's, by command index */
+    struct backend *backend;
+};
+
+static void *shared_new(const struct commands *commands, UNUSED const void *config)
+{
+    const struct verb **table = mem_new(commands->all.count * sizeof(const struct verb *));
+    VEC_FOREACH (command, commands->all)
+        table[(*command)->index] = find_verb(*command);
+    return table;
+}
+
+static void *local_new(void *shared, struct watch *watch)
+{
+    struct spread_local *local = mem_new(sizeof(*local));
+    *local = (struct spread_local){shared, watch->backend};
+    return local;
+}
+
+static enum job_path plan(void *context, struct job *job)
+{
+    const struct verb *verb = ((struct spread_local *)context)->verbs[job->command->index];
+    size_t count = job->request.args.count;
+    if (!verb) {
+        const struct job_key *key = job->keys.items;
+        while (!key->rule || key->rule->kind != RULE_SPREAD)
+            key++;
+        job->out.len = 0;
+        add_title(&job->out, job->command);
+        resp_add_error(&job->reply, "ERR keyfold: %s is not supported on the spread key '%s'",
+                       buf_text(&job->out), quote(key->name).text);
+        return PATH_REFUSED;
+    }
+    if (verb->stride && count % verb->stride) {
+        resp_add_error(&job->reply, "ERR wrong number of arguments for '%s' command",
+                       job->command->name);
+        return PATH_REFUSED;
+    }
+    for (size_t i = 2; verb->stride && i < count; i += verb->stride)
+        job_add_strand(job, job->request.args.items[i]);
+    return PATH_SLOW;
+}
+
+static void run(void *context, struct job *job)
+{
+    const struct spread_local *local = context;
+    const struct verb *verb = local->verbs[job->command->index];
+    if (verb->stride)
+        fields_command(local->backend, job, verb->stride);
+    else
+        verb->run(local->backend, job);
+}
+
+/* The keyspace */
+
+static struct batch *ask_size(struct backend *backend, struct lane *lane, const struct rule *rule,
+                              void *owner)
+{
+    struct batch *batch = mem_new(sizeof(*batch));
+    batch_init(batch, backend, lane);
+    batch->owner = owner;
+    layout_ask_size(batch, rule);
+    return batch;
+}
+
+static void on_listed(struct batch *batch)
+{
+    struct listing *listing = batch->owner;
+    struct slice key = layout_key(listing->rule);
+    if (layout_take_size(batch) && (!listing->type.len || slice_is(listing->type, "hash")) &&
+        (!listing->match || pattern_match(listing->match, key, NULL)))
+        bag_add(listing->keys, key);
+    listing->position = 0;
+    listing->done(listing, batch_first_error(batch));
+    batch_deinit(batch);
+    free(batch);
+}
+
+static void list(struct backend *backend, struct listing *listing)
+{
+    batch_start(ask_size(backend, listing->lane, listing->rule, listing), on_listed);
+}
+
+static void on_counted(struct batch *batch)
+{
+    struct tally *tally = batch->owner;
+    int64_t fields = 0;
+    for (size_t i = 0; i < batch->count; i++)
+        *(batch_step(batch, i)->tag ? &tally->stored : &fields) +=
+            resp_peek(batch_reply(batch, i)).number;
+    tally->keys = fields > 0 && tally->rule->state != RULE_RETIRED;
+    tally->done(tally, batch_first_error(batch));
+    batch_deinit(batch);
+    free(batch);
+}
+
+static void count(struct backend *backend, struct tally *tally)
+{
+    const struct rule *rule = tally->rule;
+    struct batch *batch = ask_size(backend, tally->lane, rule, tally);
+    for (size_t i = 0; i <= rule->slots.count; i++) {
+        struct end end = i < rule->slots.count ? layout_partition(rule, i) : layout_whole(rule);
+        struct step *step = batch_add(batch, end.slot, CALL_REPEATABLE);
+        resp_add_command(&step->request, "EXISTS %b", OWN_KEY_SLICE(end.marks));
+        step->tag = 1;
+        if (i < rule->slots.count || rule->state != RULE_RETIRED)
+            end_add_command(batch, end, CALL_REPEATABLE, "EXISTS %b")->tag = 1;
+    }
+    batch_start(batch, on_counted);
+}
+
+static bool position_of(const struct rule *rule, struct slice name, uint64_t *position)
+{
+    *position = 0;
+    return rule_owns(rule, name);
+}
+
+const struct feature spread_feature = {
+    .interposes = true,
+    .scatters = true,
+    .shared_new = shared_new,
+    .shared_free = free,
+    .local_new = local_new,
+    .local_free = free,
+    .plan = plan,
+    .run = run,
+    .list = list,
+    .count = count,
+    .position_of = position_of,
+    .objection = feature_object_to_eviction,
+};

@@ -1,0 +1,12 @@
+/* Commands about a spread hash as a whole. */
+#pragma once
+
+#include "spread/work.h"
+
+/* HLEN, and those that need only know whether it has any field. */
+void whole_measure(struct backend *backend, struct job *job);
+void whole_delete(struct backend *backend, struct job *job);
+/* HGETALL, HKEYS and HVALS. */
+void whole_read(struct backend *backend, struct job *job);
+void whole_sample(struct backend *backend, struct job *job);
+void whole_scan(struct backend *backend, struct job *job);
