@@ -126,3 +126,19 @@ def test_later_transactions_do_not_prolong_the_hold_of_a_dead_proxy(site):
     site.backend.must("HSET", states, "item:1", a_minute_later)
     assert client("UNWATCH") == OK
     wait_until(lambda: client("KF.EVICT", "item:1") == 1, "the key to be free")
+
+
+@on("postgresql/standalone", kinds=SERVED, topologies=["standalone"])
+def test_clients_leave_and_the_proxy_stops_while_their_keys_are_being_loaded(site):
+    proxy = site.rule().serve(timeout="1s")
+    assert proxy.client()("SET", "item:unsaved", "v") == OK
+    assert proxy.client()("GET", "item:absent") is None
+    with site.database.locked("item", reads=True):
+        for command in ("GET", "item:1"), ("WATCH", "item:2"), ("MGET", "item:1", "item:3"):
+            with proxy.client() as client:
+                client.send(*command)
+        wait_until(site.database.count_blocked, "a load")
+        proxy.process.terminate()
+        proxy.wait_for_log("draining")
+    proxy.wait(timeout=20)
+    assert site.saved() == {"unsaved": b"v"}
