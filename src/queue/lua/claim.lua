@@ -8,7 +8,8 @@ local RELEASED_AT_ONCE, READ_AT_ONCE, MOST_BYTES = 128, 8, 1024 * 1024
 local most, token = tonumber(args[FIRST_ARG]), args[FIRST_ARG + 2]
 local ends, time = after(tonumber(args[FIRST_ARG + 1])), decimal(now())
 
-for _, id in ipairs(call('ZRANGE', leases, '-inf', time, 'BYSCORE', 'LIMIT', 0, RELEASED_AT_ONCE)) do
+local ended = call('ZRANGE', leases, '-inf', time, 'BYSCORE', 'LIMIT', 0, RELEASED_AT_ONCE)
+for _, id in ipairs(ended) do
     if not is_leased(try_of(id)) then
         leases_changed = true
         call('ZREM', leases, id)

@@ -42,7 +42,7 @@ local function after(ms)
     return now() + ms + (ms > 0 and 1 or 0)
 end
 
--- What becomes of a job whose lease ends at `ended` unacknowledged: its state, if any, and its time.
+-- The state, if any, and the time of a job whose lease ends unacknowledged at `ended`.
 local function fate_of(try, ended, due)
     if try.state == CANCELLED then
         return nil
