@@ -3,12 +3,14 @@
 import argparse
 import sys
 
+import demo_cluster
 import demo_pack
 import demo_persist
 from demo_output import styled
-from harness import Keyfold, Redis
+from harness import Cluster, Keyfold, Redis
 
-SCENES = {"pack": demo_pack.play, "persist": demo_persist.play}
+SCENES = {"pack": (Redis, demo_pack.play), "persist": (Redis, demo_persist.play),
+          "cluster": (Cluster, demo_cluster.play)}
 
 
 def main() -> int:
@@ -20,8 +22,9 @@ def main() -> int:
 
     correct = True
     for name in names:
-        with Redis() as redis, Keyfold() as keyfold:
-            correct &= SCENES[name](redis, keyfold)
+        start, play = SCENES[name]
+        with start() as backend, Keyfold() as keyfold:
+            correct &= play(backend, keyfold)
     print("\nThe proxies and Redis are stopped, and their files removed.")
     if not correct:
         print(styled(31, "Some results were wrong."))
