@@ -16,7 +16,7 @@ def test_any_command_loads_its_key_first(site):
         "EXPIRE item:# 1000": 1, "SETNX item:# x": 0, "SET item:# x NX": None,
         "SET item:# x XX": OK, "SET item:# x GET": b"10", "GETSET item:# x": b"10",
         "MSETNX item:# x": 0, "GETRANGE item:# 0 0": b"1", "BITCOUNT item:#": 5, "DEL item:#": 1,
-        "OBJECT ENCODING item:#": b"int", "HINCRBY stock:# a 5": 6, "HSET stock:# a 7": 0,
+        "OBJECT ENCODING stock:#": b"listpack", "HINCRBY stock:# a 5": 6, "HSET stock:# a 7": 0,
         "HSETNX stock:# b 7": 0, "HLEN stock:#": 2, "HDEL stock:# a": 1, "HGET stock:# b": b"2",
     }
     site.insert({str(number): b"10" for number in range(len(cases))})
