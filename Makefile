@@ -37,9 +37,11 @@ demo: all
 # make bench SECTIONS="throughput persist" runs some sections, or groups of them:
 #   pack: memory scale resident speed throughput recipe
 #   persist: loss dirty drain expiry lag
+#   cluster: even rebalance rates cost waiting lateness burst
+# KEYS=100000 scales them down, from the million that the targets are set for.
 bench: all
 	@scripts/setup bench
-	@$(WITH_HARNESS) bench/run.py $(SECTIONS)
+	@$(WITH_HARNESS) bench/run.py $(SECTIONS) $(if $(KEYS),--keys $(KEYS))
 
 clean:
 	rm -rf build

@@ -6,10 +6,13 @@ import os
 import statistics
 from typing import Iterator, NamedTuple, Optional
 
+import evenness
+import queueing
 import saving
 import throughput as gets
 from harness import Redis
 from packing import DATA_SETS, packing, recipe_bytes
+from probe import p99 as p99_of
 from savers import Persist, Recipe
 
 # A delay so long that only its TTL has a key saved.
@@ -136,8 +139,84 @@ def lag(keys: int, runs: int) -> Iterator[Row]:
                   *(verdict if isinstance(saver, Persist) else ()))
 
 
+def shares(layout: str, limit: float, results: Iterator[evenness.Busiest]) -> Iterator[Row]:
+    yield Row(layout, "")
+    for subject, in_memory, in_commands in results:
+        verdict = (f"at most {limit:.2f}", max(in_memory, in_commands) <= limit)
+        yield Row(f"  {subject}", f"{in_memory:.3f} in memory, {in_commands:.3f} in commands",
+                  *(() if subject == evenness.SUBJECTS["plain"] else verdict))
+
+
+def even(keys: int, runs: int) -> Iterator[Row]:
+    """The busiest node's share over the mean, with a twentieth of {keys:,} jobs or fields"""
+    count, owners = keys // 20, evenness.fragmented()
+    yield from shares("3 nodes", 1.10, evenness.measure(count))
+    slots = ", ".join(f"{owners.count(node) / len(owners):.0%}" for node in range(4))
+    yield from shares(f"4 nodes, fragmented, with {slots} of the slots", 1.10,
+                      evenness.measure(count, shards=4, layout=owners))
+
+
+def rebalance(keys: int, runs: int) -> Iterator[Row]:
+    """The busiest node's share over the mean, after redis-cli --cluster rebalance"""
+    yield from shares("3 nodes, then a fourth", 1.15, evenness.measure(keys // 20, grows=True))
+
+
+def rates(keys: int, runs: int) -> Iterator[Row]:
+    """Jobs a second against BullMQ, a twentieth of {keys:,} jobs, interleaved runs"""
+    rounds = [[queueing.rates(name, keys // 20) for name in ("keyfold", "BullMQ")]
+              for _ in range(runs)]
+    for operation, target in [("schedule", 4), ("cancel", 3), ("claim and ack", 6)]:
+        ours, theirs = (statistics.median(run[operation] for run in each) for each in zip(*rounds))
+        yield Row(operation, f"{ours / theirs:.1f} ×: {ours:,.0f} against {theirs:,.0f}/s",
+                  f"at least {target}", ours / theirs >= target)
+
+
+def cost(keys: int, runs: int) -> Iterator[Row]:
+    """One operation at a time, with {keys:,} jobs waiting against 1,000"""
+    costs = queueing.costs((1000, keys), rounds=10 * runs)
+    for operation in ("cancel", "reschedule"):
+        small, large = costs[operation, 1000], costs[operation, keys]
+        ratio = large.in_redis / small.in_redis
+        yield Row(f"{operation}, in Redis", f"{ratio:.2f} ×: {large.in_redis:.1f} µs, "
+                  f"from {small.in_redis:.1f}", "at most 1.5", ratio <= 1.5)
+        yield Row("  round trip", f"{large.round_trip / small.round_trip:.2f} ×: "
+                  f"{large.round_trip:.0f} µs, from {small.round_trip:.0f}")
+
+
+def waiting(keys: int, runs: int) -> Iterator[Row]:
+    """used_memory for each waiting job, with a UUID and 152 bytes of payload"""
+    count = keys // 10
+    ours, theirs = (queueing.waiting_bytes(name, count) for name in ("keyfold", "BullMQ"))
+    yield Row("BullMQ", f"{theirs:,.0f} B, for {count:,} jobs")
+    yield Row("keyfold", f"{ours / theirs:.2f} ×: {ours:,.0f} B", "at most 0.45",
+              ours / theirs <= 0.45)
+
+
+def lateness(keys: int, runs: int) -> Iterator[Row]:
+    """From a job's time to its handler, at 1,000 jobs a second, with blocked workers"""
+    for name in ("BullMQ", "keyfold"):
+        late = queueing.lateness(name, keys // 100)
+        verdict = ("0 to under 50", min(late) >= 0 and p99_of(late) < 50)
+        yield Row(f"{name}, {len(late):,} jobs",
+                  f"p99 {p99_of(late)} ms; all from {min(late)} to {max(late)}",
+                  *(verdict if name == "keyfold" else ()))
+
+
+def burst(keys: int, runs: int) -> Iterator[Row]:
+    """The longest script by SLOWLOG, with all jobs due in one second"""
+    for name, count in [("BullMQ", keys // 20), ("keyfold", keys)]:
+        for phase, scripts in queueing.burst(name, count).items():
+            over = sum(ms > 10 for ms in scripts.slow_ms)
+            longest = (f"{max(scripts.slow_ms):.1f}" if scripts.slow_ms
+                       else f"under {queueing.SLOW_US / 1000:g}")
+            yield Row(f"{name}, {phase} {count:,}",
+                      f"{longest} ms; {over:,} of {scripts.runs:,} over 10",
+                      *(("at most 10 ms", over == 0) if name == "keyfold" else ()))
+
+
 GROUPS = {"pack": (memory, scale, resident, speed, throughput, recipe),
-          "persist": (loss, dirty, drain, expiry, lag)}
+          "persist": (loss, dirty, drain, expiry, lag),
+          "cluster": (even, rebalance, rates, cost, waiting, lateness, burst)}
 CHOICES = {**GROUPS, **{each.__name__: (each,) for group in GROUPS.values() for each in group}}
 
 

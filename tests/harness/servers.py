@@ -160,9 +160,13 @@ class _Group(contextlib.ExitStack):
 
 
 class Cluster(_Group):
-    """`shards` primaries with equal slot ranges, each with one replica if `replicas` is set."""
+    """`shards` primaries with equal slot ranges, each with one replica if `replicas` is set.
 
-    def __init__(self, shards: int = 3, replicas: bool = False, **config: Any) -> None:
+    A `layout` gives other ranges: for each slot, the index of its primary.
+    """
+
+    def __init__(self, shards: int = 3, replicas: bool = False, layout: Iterable[int] = (),
+                 **config: Any) -> None:
         super().__init__()
         config = {"cluster_enabled": "yes", "cluster_node_timeout": 3000,
                   "cluster_allow_replica_migration": "no", "repl_ping_replica_period": 1, **config}
@@ -173,7 +177,7 @@ class Cluster(_Group):
         self.primaries = self.nodes[:shards]
         self.replica_of = dict(zip(self.primaries, self.nodes[shards:]))
         self.ids = {node: node.must("CLUSTER", "MYID") for node in self.nodes}
-        self._shard_of_slot = [slot * shards // SLOTS for slot in range(SLOTS)]
+        self._shard_of_slot = list(layout) or [slot * shards // SLOTS for slot in range(SLOTS)]
         try:
             self._form(bus_ports)
         except BaseException:
@@ -254,7 +258,7 @@ class Cluster(_Group):
         for index, node in enumerate(self.nodes):
             node.must("CLUSTER", "SET-CONFIG-EPOCH", index + 1)
             if slots := [slot for slot in range(SLOTS) if self._shard_of_slot[slot] == index]:
-                node.must("CLUSTER", "ADDSLOTSRANGE", slots[0], slots[-1])
+                node.must("CLUSTER", "ADDSLOTS", *slots)
             for other, bus_port in zip(self.nodes[:index], bus_ports):
                 node.must("CLUSTER", "MEET", HOST, other.port, bus_port)
         self.wait_for_agreement()
