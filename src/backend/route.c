@@ -258,7 +258,8 @@ static bool handle_refusal(struct node *node, struct call *call, struct slice re
     bool bound = call->via || call->node || (call->flags & CALL_ONCE);
     if ((bound && !unloaded) || (passing && (call->flags & CALL_CONTROL))) {
         call->done(call, CALL_BOUNCED, refusal);
-    } else if (backend->loop->now_ms >= progress->deadline_ms && !(call->flags & CALL_BLOCKING)) {
+    } else if (backend->loop->now_ms >= progress->deadline_ms && !unloaded &&
+               !(call->flags & CALL_BLOCKING)) {
         if (passing)
             call->done(call, CALL_BOUNCED, refusal);
         else

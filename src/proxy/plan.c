@@ -149,6 +149,11 @@ static void unwrap_function(struct request *request)
         resp_add_error(&job->reply, "ERR keyfold: FCALL %s takes one key", quote(function).text);
         return;
     }
+    if (request_is(request, "fcall_ro") && (command->flags & COMMAND_WRITE)) {
+        resp_add_error(&job->reply,
+                       "ERR Can not execute a script with write flag using *_ro command.");
+        return;
+    }
     job->out.len = 0;
     resp_add_array(&job->out, request_arg_count(request) - 2);
     resp_add_text(&job->out, command->name);

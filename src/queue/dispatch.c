@@ -36,7 +36,7 @@ struct draw {
     struct call call;
     struct draw *prev, *next;
     struct dispatcher *dispatcher;
-    struct claimer *claimer; /* NULL once it has given up: any jobs come again after their lease */
+    struct claimer *claimer; /* NULL once it has gone or given up */
     size_t partition;
     int64_t count, sent_ms;
     char token[RECEIPT_TOKEN_LEN + 1];
@@ -72,6 +72,43 @@ static void pump_soon(struct dispatcher *dispatcher)
 
 /* Drawing */
 
+static void draw_free(struct draw *draw)
+{
+    DL_DELETE(draw->dispatcher->draws, draw);
+    pump_soon(draw->dispatcher);
+    buf_deinit(&draw->request);
+    free(draw);
+}
+
+/* If it failed, the jobs come again after their lease. */
+static void on_undone(struct call *call, UNUSED enum call_outcome outcome,
+                      UNUSED struct slice reply)
+{
+    draw_free(CONTAINER_OF(call, struct draw, call));
+}
+
+/* `jobs` is as for haul_add(). */
+static void undo(struct draw *draw, struct slice jobs, size_t count)
+{
+    struct buf *out = &draw->request;
+    out->len = 0;
+    partition_begin(out, &queue_scripts.unclaim, &draw->dispatcher->queue, draw->call.slot,
+                    1 + 2 * count);
+    resp_add_text(out, draw->token);
+    while (jobs.len) {
+        buf_add(out, resp_take(&jobs));
+        resp_next(&jobs);
+        resp_next(&jobs);
+        buf_add(out, resp_take(&jobs));
+    }
+    partition_end(out);
+    draw->call.request = buf_slice(out);
+    draw->call.flags = CALL_REPEATABLE;
+    draw->call.script = &queue_scripts.unclaim;
+    draw->call.done = on_undone;
+    backend_send(draw->dispatcher->watch->backend, &draw->call);
+}
+
 static void on_drawn(struct call *call, enum call_outcome outcome, struct slice reply)
 {
     struct draw *draw = CONTAINER_OF(call, struct draw, call);
@@ -79,8 +116,9 @@ static void on_drawn(struct call *call, enum call_outcome outcome, struct slice 
     struct claimer *claimer = draw->claimer;
     struct outlook *outlook = &dispatcher->lookout.outlooks[draw->partition];
     struct slice jobs = reply;
+    struct resp_item head = resp_next(&jobs);
     outlook->busy = false;
-    if (resp_next(&jobs).type == RESP_ARRAY) {
+    if (head.type == RESP_ARRAY) {
         struct resp_item wait = resp_next(&jobs);
         outlook->due_ms = wait.type == RESP_INT ? now_of(dispatcher) + wait.number : INT64_MAX;
         if (claimer)
@@ -97,10 +135,10 @@ static void on_drawn(struct call *call, enum call_outcome outcome, struct slice 
     if (claimer)
         claimer->draws--;
     ration_give_back(&dispatcher->ration, draw->count);
-    DL_DELETE(dispatcher->draws, draw);
-    buf_deinit(&draw->request);
-    free(draw);
-    pump_soon(dispatcher);
+    if (!claimer && jobs.len)
+        undo(draw, jobs, (size_t)head.number / 4);
+    else
+        draw_free(draw);
 }
 
 static void start_draw(struct claimer *claimer, size_t partition, int64_t count)
@@ -156,9 +194,12 @@ static struct prospect survey(const struct dispatcher *dispatcher)
 
 static int64_t wanted_by(const struct claimer *claimer)
 {
-    return claimer->leaving || claimer->haul.bytes.len >= HAUL_BYTES
-               ? 0
-               : claimer->claim.count - (int64_t)claimer->haul.jobs.count;
+    size_t jobs = claimer->haul.jobs.count, bytes = claimer->haul.bytes.len;
+    if (claimer->leaving || bytes >= HAUL_BYTES)
+        return 0;
+    /* Draws run side by side, so it asks for no more than would fit if the rest are like these. */
+    int64_t room = jobs ? (int64_t)((HAUL_BYTES - bytes) * jobs / bytes) + 1 : INT64_MAX;
+    return MIN_OF(claimer->claim.count - (int64_t)jobs, room);
 }
 
 /* One partition is asked for all at first, which a backlog can give. After that several share what
@@ -177,6 +218,12 @@ static void start_draws(struct claimer *claimer, struct prospect *prospect)
     ration_give_back(&dispatcher->ration, left);
 }
 
+static void abandon(struct draw *draw)
+{
+    draw->claimer->draws--;
+    draw->claimer = NULL;
+}
+
 static void abandon_slow_draws(struct dispatcher *dispatcher)
 {
     struct draw *draw;
@@ -186,8 +233,7 @@ static void abandon_slow_draws(struct dispatcher *dispatcher)
             break;
         dispatcher->lookout.outlooks[draw->partition].due_ms = INT64_MAX;
         if (draw->claimer)
-            draw->claimer->draws--;
-        draw->claimer = NULL;
+            abandon(draw);
     }
 }
 
@@ -224,9 +270,9 @@ static int64_t serve(struct claimer *claimer, struct prospect *prospect, bool *n
         if (lookout->ended < claimer->round ||
             (!has_jobs && (prospect->contested || dispatcher->ration.batch.pending)))
             return INT64_MAX;
-        int64_t patience_ms = lookout->failure.len && !claimer->claim.block_ms
-                                  ? dispatcher->watch->backend->options.timeout_ms
-                                  : claimer->claim.block_ms;
+        int64_t patience_ms = claimer->claim.block_ms;
+        if (lookout->failure.len)
+            patience_ms = MAX_OF(patience_ms, dispatcher->watch->backend->options.timeout_ms);
         if (!has_jobs && waited_ms <= patience_ms && patience_ms &&
             !dispatcher->watch->backend->closing)
             return patience_ms == INT64_MAX ? INT64_MAX : claimer->came_ms + patience_ms + 1;
@@ -349,6 +395,10 @@ void dispatch_interrupt(struct claimer *claimer, const char *how)
 {
     if (how && strcmp(how, "ERROR") == 0)
         buf_set(&claimer->error, SLICE("-UNBLOCKED client unblocked via CLIENT UNBLOCK\r\n"));
+    struct draw *draw;
+    DL_FOREACH (claimer->dispatcher->draws, draw)
+        if (!how && draw->claimer == claimer)
+            abandon(draw);
     claimer->leaving = true;
     pump_soon(claimer->dispatcher);
 }

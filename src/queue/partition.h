@@ -15,12 +15,11 @@ struct queue {
 
 extern struct queue_scripts {
     struct script schedule, cancel, ack, retry, extend, revive, peek;
-    struct script claim, ration, stats, page;
+    struct script claim, unclaim, ration, stats, page;
 } queue_scripts;
 
-/* The letters in the names of a queue's keys: lua/include/partition.lua's first six, and the
- * rate's. */
-#define QUEUE_PARTS "jwltdrg"
+/* The letters in the names of a queue's keys: lua/include/partition.lua's first six. */
+#define QUEUE_PARTS "jwltdr"
 enum { PART_WAITING = 'w', PART_RATE = 'g' };
 
 void partition_add_key(struct buf *out, const struct queue *queue, int slot, char part);

@@ -1,5 +1,6 @@
 #include "queue/queue.h"
 
+#include "backend/partitions.h"
 #include "queue/founding.h"
 #include "queue/survey.h"
 #include "queue/syntax.h"
@@ -216,28 +217,49 @@ static void on_counted(struct batch *batch)
     batch_free(batch);
 }
 
-static void on_named(struct batch *batch)
+/* `names` is the reply that lists the queues with keys in the slot. */
+static void ask_keys(struct batch *batch, const struct rule *rule, int slot, struct slice names)
 {
-    struct tally *tally = batch->owner;
-    struct bag names = {0};
-    if (batch_first_error(batch).len) {
-        on_counted(batch);
-        return;
+    struct buf *out = &batch_add(batch, slot, CALL_REPEATABLE)->request;
+    struct own_key key = partition_names_key(rule, slot);
+    resp_add_array(out, 2 + (size_t)resp_next(&names).number * strlen(QUEUE_PARTS));
+    resp_add_text(out, "EXISTS");
+    resp_add_bulk(out, OWN_KEY_SLICE(key));
+    while (names.len) {
+        struct queue queue = {rule, resp_next(&names).text, NULL};
+        for (const char *part = QUEUE_PARTS; *part; part++)
+            partition_add_key(out, &queue, slot, *part);
     }
-    survey_take_names(batch, &names);
-    batch_clear(batch);
-    VEC_FOREACH (slot, tally->rule->slots) {
-        struct buf *out = &batch_add(batch, *slot, CALL_REPEATABLE)->request;
-        struct own_key key = partition_names_key(tally->rule, *slot);
-        resp_add_array(out, 2 + bag_count(&names) * strlen(QUEUE_PARTS));
+}
+
+/* A rate's key may be in a slot that has none of the queue's jobs. */
+static void ask_rates(struct batch *batch, const struct rule *rule, const struct batch *named)
+{
+    struct bag names = {0};
+    survey_take_names(named, &names);
+    for (size_t i = 0; i < bag_count(&names); i++) {
+        struct queue queue = {rule, bag_at(&names, i), NULL};
+        int slot = rule->slots.items[partition_of(queue.name, rule->slots.count)];
+        struct buf *out = &batch_add(batch, slot, CALL_REPEATABLE)->request;
+        resp_add_array(out, 2);
         resp_add_text(out, "EXISTS");
-        resp_add_bulk(out, OWN_KEY_SLICE(key));
-        for (size_t i = 0; i < bag_count(&names); i++)
-            for (const char *part = QUEUE_PARTS; *part; part++)
-                partition_add_key(out, &(struct queue){tally->rule, bag_at(&names, i), NULL}, *slot,
-                                  *part);
+        partition_add_key(out, &queue, slot, PART_RATE);
     }
     bag_deinit(&names);
+}
+
+static void on_named(struct batch *named)
+{
+    struct tally *tally = named->owner;
+    if (batch_first_error(named).len) {
+        on_counted(named);
+        return;
+    }
+    struct batch *batch = batch_new(named->backend, tally->lane, tally);
+    for (size_t i = 0; i < named->count; i++)
+        ask_keys(batch, tally->rule, tally->rule->slots.items[i], batch_reply(named, i));
+    ask_rates(batch, tally->rule, named);
+    batch_free(named);
     batch_start(batch, on_counted);
 }
 

@@ -1,0 +1,12 @@
+-- Takes back a claim whose jobs reached no worker. It does not count as an attempt.
+--
+-- args: the claim's token; then for each job, its id and when it was due
+--#include queue/lua/include/partition.lua
+for i = FIRST_ARG + 1, #args, 2 do
+    local try = decode(call('HGET', tries, args[i]))
+    if is_leased(try) and try.token == args[FIRST_ARG] then
+        try.attempt = try.attempt - 1
+        release(args[i], try, now(), tonumber(args[i + 1]))
+    end
+end
+return finish(1)
