@@ -393,12 +393,15 @@ struct claimer *dispatch_claim(struct dispatcher **dispatchers, struct watch *wa
 
 void dispatch_interrupt(struct claimer *claimer, const char *how)
 {
-    if (how && strcmp(how, "ERROR") == 0)
-        buf_set(&claimer->error, SLICE("-UNBLOCKED client unblocked via CLIENT UNBLOCK\r\n"));
     struct draw *draw;
-    DL_FOREACH (claimer->dispatcher->draws, draw)
-        if (!how && draw->claimer == claimer)
-            abandon(draw);
+    if (how && strcmp(how, "ERROR") == 0) {
+        /* The proxy may be about to stop, and then only its client can take what is on its way. */
+        buf_set(&claimer->error, SLICE("-UNBLOCKED client unblocked via CLIENT UNBLOCK\r\n"));
+    } else {
+        DL_FOREACH (claimer->dispatcher->draws, draw)
+            if (draw->claimer == claimer)
+                abandon(draw);
+    }
     claimer->leaving = true;
     pump_soon(claimer->dispatcher);
 }

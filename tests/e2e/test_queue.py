@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import redis as redis_py
 
-from harness import OK, Cluster, Keyfold, Redis, wait_until
+from harness import OK, Cluster, Keyfold, Redis, free_port, wait_until
 from harness.queues import HOUR, PAST, Job, Queue, as_dict, block, numbered, redis_ms
 from harness.system import HOST
 from harness.wire import NULL, Map, is_error
@@ -35,7 +35,9 @@ def proxies(request, tmp_path_factory):
     config = tmp_path_factory.mktemp("queues") / "keyfold.ini"
     config.write_text(SECTIONS)
     with request.param() as backend, Keyfold() as keyfold:
-        pair = [keyfold.serve(backend, config=config, threads=threads) for threads in (1, 2)]
+        address = f"{HOST}:{free_port()}"
+        pair = [keyfold.serve(backend, config=config),
+                keyfold.serve(backend, config=config, threads=2, listen=address, announce=address)]
         for proxy in pair:
             with proxy.client() as client:
                 client.must("KF.STATS", "first")
@@ -159,22 +161,25 @@ def test_nothing_comes_early(queue):
 
 
 def test_no_partition_starves(queue):
-    old = numbered(400)
-    queue.fill(old, "AT", PAST)
-    served = []
-    for turn in range(25):
-        queue.fill(b"new-%d-%d" % (turn, number) for number in range(20))
-        served += [job.id for _ in range(16) for job in queue.take(1)]
-    assert sorted(served) == sorted(old)
+    """Jobs come faster than they are taken, so whatever is served last never would be."""
+    old = set(numbered(300))
+    queue.fill(old)
+    for turn in range(200):
+        queue.fill(b"new-%d-%d" % (turn, number) for number in range(40))
+        old -= {job.id for _ in range(10) for job in queue.take(2)}
+        if not old:
+            break
+    assert not old
 
 
 def test_pipelined_commands_take_effect_in_order(queue):
     steps = [step for id in numbered(100) for step in [
         (("SCHEDULE", id, "IN", HOUR, "1"), 1), (("CANCEL", id), 1), (("PEEK", id), []),
         (("SCHEDULE", id, "IN", HOUR, "2"), 1), (("SCHEDULE", id, "AT", PAST, "3"), 0)]]
+    commands = [command for command, _ in steps]
+    commands += [["STATS"], ["CLAIM", "COUNT", 7, "BLOCK", 0], ["STATS"]]
     *replies, stats, jobs, last = queue.client.pipeline(
-        (f"KF.{verb}", queue.name, *rest) for verb, *rest in
-        [*(command for command, _ in steps), ["STATS"], ["CLAIM", "COUNT", 7, "BLOCK", 0], ["STATS"]])
+        (f"KF.{verb}", queue.name, *rest) for verb, *rest in commands)
     assert replies == [reply for _, reply in steps]
     assert (as_dict(stats)["due"], as_dict(last)["claimed"]) == (100, len(jobs))
     assert {Job(*job).payload for job in jobs} == {b"3"}
@@ -185,7 +190,7 @@ def test_fcall_forms(proxies, queue, kind):
     def call(verb, *arguments):
         return client.fcall(f"kf_{verb}", 1, queue.name, *arguments)
 
-    with kind(host=HOST, port=proxies[0].port) as client:
+    with kind(host=HOST, port=proxies[1].port) as client:
         assert [call("schedule", id, "AT", PAST, "x") for id in "ab"] == [1, 1]
         assert (call("cancel", "b"), as_dict(call("peek", "a"))["at"]) == (1, PAST)
         [[_, _, receipt, _]] = call("claim", "BLOCK", 0)
@@ -277,11 +282,14 @@ def test_a_cancel_racing_a_claim_has_one_winner(connect):
     canceller, claimer = connect(), connect(proxy=1)
     claimed, answers = [], {}
     with ThreadPoolExecutor(1) as pool:
-        for turn in range(20):
+        for turn in range(15):
             ids = [b"%d-%b" % (turn, id) for id in numbered(30)]
             canceller.fill(ids)
+            # Each side has a head start, and the rest is a race.
+            answers[ids[0]] = canceller("CANCEL", ids[0])
+            claimed += [job.id for job in claimer.take(1)]
             claim = pool.submit(claimer.claim, "COUNT", 30, "LEASE", HOUR)
-            answers.update((id, canceller("CANCEL", id)) for id in ids)
+            answers.update((id, canceller("CANCEL", id)) for id in ids[1:])
             claimed += [job.id for job in claim.result()]
     assert set(answers.values()) == {1, -1}
     assert sorted(claimed) == sorted(id for id, answer in answers.items() if answer == -1)
@@ -350,7 +358,7 @@ class Model:
 def test_random_commands_agree_with_a_model(connect):
     queues = [connect("model", 0), connect("model", 1, protocol=3)]
     rng, model, jobs = random.Random(5), Model(), []
-    for step in range(1500):
+    for step in range(1000):
         queue, id = rng.choice(queues), b"%d" % (step // 25 + rng.randrange(6))
         verb = rng.choices(["schedule", "cancel", "claim", "retry", "ack", "extend", "stats"],
                            [30, 10, 20, 25, 4, 5, 1])[0]

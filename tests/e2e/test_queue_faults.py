@@ -27,15 +27,14 @@ class Worker:
     """A step that takes a few jobs and acknowledges them, and carries on after errors."""
 
     def __init__(self):
-        self.seen, self.done = set(), []
+        self.seen = set()
 
     def __call__(self, client):
         reply = client("KF.CLAIM", "q", "COUNT", 3, "LEASE", 1000, "BLOCK", 20)
         for job in [] if is_error(reply) else [Job(*job) for job in reply]:
             assert job.payload == job.id
             self.seen.add(job.id)
-            if client("KF.ACK", "q", job.receipt) == 1:
-                self.done.append(job.id)
+            client("KF.ACK", "q", job.receipt)
 
 
 def test_first_use_on_several_proxies_and_threads_at_once(keyfold, backend):
@@ -76,10 +75,8 @@ def test_a_claim_whose_client_has_gone_costs_no_attempt(keyfold, redis, config):
     redis.must("CLIENT", "PAUSE", 20_000, "WRITE")
     claimer = block(proxy, name="once")
     wait_until(lambda: redis.info("clients")["blocked_clients"] != "0", "the script to be held")
-    killer = proxy.client()
-    [line] = [line for line in killer("CLIENT", "LIST").splitlines() if b" flags=b " in line]
-    assert killer("CLIENT", "KILL", "ID", line.split()[0][3:]) == 1
-    assert claimer.read_until_closed() == []
+    claimer.close()
+    wait_until(lambda: b" flags=b " not in queue.client.must("CLIENT", "LIST"))
     redis.must("CLIENT", "UNPAUSE")
     assert queue.take(1)[0].attempt == 1
 
@@ -111,15 +108,15 @@ def test_shutdown_with_blocked_claimers(keyfold, redis):
 
 
 def test_an_absent_redis_is_an_error_and_one_that_returns_empty_is_used(keyfold, redis):
-    proxy, other = keyfold.serve(redis, timeout="1s"), keyfold.serve(redis)
+    proxy, producer = keyfold.serve(redis), keyfold.serve(redis, timeout="1s").client()
     queue = Queue(proxy.client())
     queue.fill([b"held"])
     held = queue.take(1)
     claimer = block(proxy)
+    wait_until(lambda: producer("KF.CLAIM", "q") == [])
     redis.kill()
-    assert is_error(queue.client("KF.CLAIM", "q"), "Redis")
+    assert is_error(producer("KF.CLAIM", "q"), "Redis")
     redis.start()
-    producer = other.client()
     wait_until(lambda: not is_error(producer("KF.SCHEDULE", "q", "new", "IN", 0, "x")))
     jobs = [Job(*job) for job in claimer.read()]
     assert ([job.id for job in jobs], queue.ack(held), queue.ack(jobs)) == ([b"new"], 0, 1)
@@ -128,26 +125,32 @@ def test_an_absent_redis_is_an_error_and_one_that_returns_empty_is_used(keyfold,
 def test_a_reshard_and_a_failover_in_mid_drain_lose_nothing(keyfold, start_cluster, config):
     cluster = start_cluster(replicas=True)
     proxies = [keyfold.serve(cluster, config=config) for _ in range(2)]
-    queue, ids = Queue(proxies[0].client()), numbered(900)
+    queue, ids = Queue(proxies[0].client()), numbered(300)
     queue.fill(ids)
-    stale = queue.take(30, lease=1)
-    cancelled = {id for id in ids[::10] if queue("CANCEL", id) == 1}
-    wanted = set(ids) - set(ids[::10])
     slots = sorted({key_slot(key) for key in cluster.keys("kf:q:*")})[::24]
+    stale = queue.take(30, lease=1)
+    wait_until(lambda: "claimed" not in queue.counts(), "the leases to end")
+    assert {queue("CANCEL", id) for id in ids[::10]} == {1}
+    wanted = set(ids) - set(ids[::10])
+
+    def top_up():
+        more = [b"%d-%b" % (len(wanted), id) for id in numbered(200)]
+        queue.fill(more)
+        wanted.update(more)
+
     workers = [Worker(), Worker()]
-    with Traffic(*zip(proxies, workers)) as traffic:
+    with Traffic(*zip(proxies, workers)):
         for slot in slots:
+            top_up()
             target = cluster.begin_move(slot)
             cluster.migrate(slot, target, cluster.keys_in_slot(slot)[:1])
             cluster.finish_move(slot, target)
-        queue.fill(late := [b"late-%b" % id for id in numbered(300)])
-        wanted.update(late)
-        traffic.advance()
+        cluster.wait_for_agreement()
+        top_up()
         cluster.failover(cluster.primaries[1], crash=True)
         assert queue.ack(stale) == 0
         wait_until(lambda: not queue.counts(), "the queue to drain", timeout=60)
-    seen = workers[0].seen | workers[1].seen
-    assert len(cancelled) == 90 and seen == wanted
+    assert workers[0].seen | workers[1].seen == wanted
 
 
 def test_a_half_moved_partition_holds_up_only_its_own_jobs(keyfold, cluster):

@@ -110,7 +110,7 @@ def test_a_full_redis_takes_no_job_and_lets_the_old_ones_out(redis, client):
 
 def test_jobs_are_kept_from_eviction(redis, client):
     redis.must("CONFIG", "SET", "maxmemory", "1gb", "maxmemory-policy", "allkeys-lru")
-    assert is_error(client("KF.SCHEDULE", "q", "a", "IN", 0, "x"), "allkeys-lru")
+    assert is_error(client("KF.SCHEDULE", "q", "a", "IN", 0, "x"), "would evict jobs")
     assert redis.keys() == []
     redis.must("CONFIG", "SET", "maxmemory-policy", "noeviction")
     Queue(client).fill([b"a"])
