@@ -408,6 +408,7 @@ void dispatch_interrupt(struct claimer *claimer, const char *how)
 
 void dispatch_free_all(struct dispatcher **dispatchers)
 {
-    while (*dispatchers)
-        dispatcher_free(*dispatchers);
+    struct dispatcher *dispatcher, *next;
+    HASH_ITER (hh, *dispatchers, dispatcher, next)
+        dispatcher_free(dispatcher);
 }

@@ -177,9 +177,9 @@ static void run(void *context, struct job *job)
     struct queue_local *local = context;
     struct wish *wish = &queue_job(job)->wish;
     struct slice name = job->request.args.items[1];
-    struct queue queue = {
-        catalog_find_kind(job->catalog ? job->catalog : local->watch->current, RULE_QUEUES), name,
-        queue_policy_for(local->shared->policies, name)};
+    const struct catalog *catalog = job->catalog ? job->catalog : local->watch->current;
+    struct queue queue = {catalog_find_kind(catalog, RULE_QUEUES), name,
+                          queue_policy_for(local->shared->policies, name)};
     if (!queue.rule) {
         founding_wait_for(&local->founding, job);
     } else if (wish->kind == WISH_CLAIM) {
@@ -196,7 +196,7 @@ static void run(void *context, struct job *job)
     } else {
         wish->errand.done = on_errand;
         wish->errand.owner = job;
-        courier_send(local->courier, job->own_lane, job->catalog->serial, &queue, &wish->errand);
+        courier_send(local->courier, job->own_lane, catalog->serial, &queue, &wish->errand);
     }
 }
 
