@@ -7,6 +7,7 @@
 
 #include "backend/commands.h"
 #include "base/bag.h"
+#include "base/metrics.h"
 #include "catalog/watch.h"
 
 /* The highest bit of keyfold's own cursors. Redis's are far smaller, and JavaScript holds no more.
@@ -33,6 +34,7 @@ enum job_path {
 enum job_end {
     JOB_DONE,    /* `reply` holds the answer */
     JOB_PIN,     /* nothing was done: it takes PATH_PINNED after all */
+    JOB_SINGLY,  /* nothing was done: an MGET or EXISTS is to be run for each key alone */
     JOB_STALE,   /* nothing was done: plan it again under the current catalog */
     JOB_BOUNCED, /* nothing was done, and being chained it may not try again by itself */
 };
@@ -182,6 +184,10 @@ struct feature {
     void (*count)(struct backend *backend, struct tally *tally);
     /* If `name` is where it stores keys of `rule`, the position from which `list` gives them. */
     bool (*position_of)(const struct rule *rule, struct slice name, uint64_t *position);
+
+    /* Reads the rule's metrics from Redis. It waits. */
+    bool (*measure)(void *shared, struct backend *backend, const struct rule *rule,
+                    struct exposition *out, struct error *err);
 
     /* Why Redis must not be given this setting while the feature has rules, or NULL. */
     const char *(*objection)(void *shared, struct slice name, struct slice value);

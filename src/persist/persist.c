@@ -1,5 +1,6 @@
 #include "persist/persist.h"
 
+#include "persist/backlog.h"
 #include "persist/command.h"
 #include "persist/fetcher.h"
 #include "persist/flusher.h"
@@ -144,6 +145,20 @@ static void count(struct backend *backend, struct tally *tally)
     count_more(&counting->batch);
 }
 
+static bool measure(UNUSED void *shared, struct backend *backend, const struct rule *rule,
+                    struct exposition *out, struct error *err)
+{
+    struct backlog backlog = {0};
+    struct slice name = slice_of(rule->name);
+    bool read = backlog_read((struct site){backend, rule->id, rule->db}, &backlog, err);
+    exposition_add(out, METRIC_DIRTY_KEYS, &name, (double)backlog.waiting);
+    exposition_add(out, METRIC_DIRTY_AGE, &name, (double)backlog.oldest_ms / 1000);
+    exposition_add(out, METRIC_PARKED_ROWS, &name, (double)backlog.parked);
+    exposition_add(out, METRIC_SAVED_ROWS, &name, (double)backlog.saved);
+    backlog_deinit(&backlog);
+    return read;
+}
+
 static const char *badge(void *shared)
 {
     return buf_text(&((struct persist_shared *)shared)->badge);
@@ -165,6 +180,7 @@ const struct feature persist_feature = {
     .embed = command_embed,
     .drain = drain,
     .count = count,
+    .measure = measure,
     .objection = feature_object_to_eviction,
     .badge = badge,
     .enrol = persist_keeper_enrol,

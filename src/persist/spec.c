@@ -168,6 +168,34 @@ static bool finish(struct persist_spec *spec, int db, struct error *err)
     return spec->pattern && define(spec, err);
 }
 
+static struct slice database_of(const struct persist_spec *spec)
+{
+    return slice_of(strstr(spec->definition.ptr, " database_id="));
+}
+
+/* Keys with the same id would overwrite or delete each other's rows. */
+static bool share_rows(const struct persist_spec *a, const struct persist_spec *b)
+{
+    bool clash = a->on_delete == ON_DELETE_DELETE || b->on_delete == ON_DELETE_DELETE;
+    for (size_t i = 0; i < bag_count(&a->columns); i++)
+        clash |= spec_column(b, bag_at(&a->columns, i)) >= 0;
+    return clash && strcmp(a->table_name, b->table_name) == 0 &&
+           slice_equal(database_of(a), database_of(b));
+}
+
+static bool check_pair(const struct persist_spec *a, const struct persist_spec *b,
+                       struct error *err)
+{
+    if (a->redis_db == b->redis_db && pattern_overlaps(a->pattern, b->pattern))
+        return FAIL(err, "[persist %s] overlaps [persist %s], and a key can be under only one",
+                    a->name, b->name);
+    return !share_rows(a, b) || FAIL(err,
+                                     "[persist %s] and [persist %s] would overwrite each other's "
+                                     "rows. To share a table, they "
+                                     "need different columns, and on_delete = evict",
+                                     a->name, b->name);
+}
+
 bool persist_specs_finish(struct persist_specs *specs, int db, struct error *err)
 {
     VEC_FOREACH (each, *specs) {
@@ -175,11 +203,8 @@ bool persist_specs_finish(struct persist_specs *specs, int db, struct error *err
         if (!finish(spec, db, err))
             return FAIL(err, "[persist %s]: %s", spec->name, err->text);
         for (struct persist_spec **other = specs->items; other < each; other++)
-            if ((*other)->redis_db == spec->redis_db &&
-                pattern_overlaps((*other)->pattern, spec->pattern))
-                return FAIL(err,
-                            "[persist %s] overlaps [persist %s], and a key can be under only one",
-                            spec->name, (*other)->name);
+            if (!check_pair(spec, *other, err))
+                return false;
     }
     return true;
 }

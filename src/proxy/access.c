@@ -51,22 +51,28 @@ static void on_verdict(struct call *call, enum call_outcome outcome, struct slic
 
 /* Unlike queueing the command in a MULTI, a dry run does not depend on the user's having MULTI, and
  * works at maxmemory and under MISCONF. */
-void access_check(struct request *request)
+void access_write_question(struct request *request, struct buf *out)
 {
     struct job *job = &request->job;
-    struct backend *backend = request_worker(request)->backend;
     struct slice args = buf_slice(&job->request.raw);
     if (job->command->own) {
         job->notes.len = 0;
         resp_add_command(&job->notes, job->command->own->counts_as, request_arg(request, 1));
         args = buf_slice(&job->notes);
     }
+    resp_add_array(out, 3 + (size_t)resp_next(&args).number);
+    resp_add_text(out, "ACL");
+    resp_add_text(out, "DRYRUN");
+    resp_add_bulk(out, buf_slice(&job->lane->user));
+    buf_add(out, args);
+}
+
+void access_check(struct request *request)
+{
+    struct job *job = &request->job;
+    struct backend *backend = request_worker(request)->backend;
     job->out.len = 0;
-    resp_add_array(&job->out, 3 + (size_t)resp_next(&args).number);
-    resp_add_text(&job->out, "ACL");
-    resp_add_text(&job->out, "DRYRUN");
-    resp_add_bulk(&job->out, buf_slice(&job->lane->user));
-    buf_add(&job->out, args);
+    access_write_question(request, &job->out);
     job->call = (struct call){
         .request = buf_slice(&job->out),
         .lane = job->own_lane,

@@ -1,4 +1,5 @@
 /* EXEC. */
+#include "proxy/access.h"
 #include "proxy/admin.h"
 #include "proxy/functions.h"
 #include "proxy/hold.h"
@@ -253,7 +254,8 @@ static void on_pinned(void *owner, struct slice error)
     struct request *request = owner;
     if (error.len)
         abort_with(request, error);
-    else if (!transaction_watches_hold(request->client->transaction, request->job.lane))
+    else if (request->client->transaction->unpinned ||
+             !transaction_watches_hold(request->client->transaction, request->job.lane))
         fail_watch(request);
     else
         send_all(request, false);
@@ -266,13 +268,17 @@ static void pin_or_glance(struct request *request)
     struct transaction *transaction = request->client->transaction;
     struct exec *exec = request->state;
     bool ruled = false;
-    VEC_FOREACH (member, exec->members)
+    VEC_FOREACH (member, exec->members) {
+        if (member->request->rule && !ruled)
+            request->metered_kind = (int)member->request->rule->kind;
         ruled |= member->request->rule != NULL;
+    }
     if (ruled && !exec->writes && !exec->needs_user && !exec->mixed && exec->dbs.count == 1 &&
         !transaction->watches.count && !transaction->must_pin) {
         send_all(request, true);
         return;
     }
+    request->pinned = ruled;
     request->hold = hold_new(request_worker(request));
     VEC_FOREACH (watch, transaction->watches)
         hold_add_all(request->hold, *watch);
@@ -402,6 +408,36 @@ static bool selects_among_interposed(struct request *request, const struct exec 
     return false;
 }
 
+static void on_checked_again(struct batch *batch)
+{
+    struct request *request = batch->owner;
+    size_t allowed = 0;
+    while (allowed < batch->count && slice_equal(batch_reply(batch, allowed), RESP_OK))
+        allowed++;
+    if (batch_first_error(batch).len)
+        abort_with(request, batch_first_error(batch));
+    else if (allowed < batch->count)
+        abort_with(request, SLICE("-NOPERM ACLs rules changed between the moment the transaction "
+                                  "was accumulated and the EXEC call\r\n"));
+    else
+        each_member(request, prepare, pin_or_glance);
+}
+
+/* Redis would check the user's rights again at EXEC, were it the user's EXEC. */
+static void check_again(struct request *request)
+{
+    struct exec *exec = request->state;
+    struct batch *batch = request_batch(request, request->job.own_lane);
+    VEC_FOREACH (member, exec->members)
+        if (member->request->job.command)
+            access_write_question(
+                member->request,
+                &batch_add(batch, exec->slot,
+                           CALL_REPEATABLE | (member->request->job.bulky ? CALL_PRIVATE : 0))
+                     ->request);
+    batch_start(batch, on_checked_again);
+}
+
 /* Plans what features interpose on, and then goes on, unless the whole has to be refused. */
 static void vet(struct request *request)
 {
@@ -422,6 +458,9 @@ static void vet(struct request *request)
                                   "in a transaction that has persisted keys or follows WATCH\r\n"));
     else if (as_own && link && !link->lane->own)
         fail_watch(request);
+    else if (!request->job.lane->own &&
+             (as_own || (!exec->writes && request->job.catalog->rules.count)))
+        check_again(request);
     else
         each_member(request, prepare, pin_or_glance);
 }

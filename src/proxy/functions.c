@@ -80,13 +80,17 @@ void functions_prepare(struct request *request, int slot, void (*then)(struct re
 
 static void send_call(struct request *request);
 
+static void send_prepared(struct request *request)
+{
+    send_call(request);
+}
+
 static void on_called(struct call *call, enum call_outcome outcome, struct slice reply)
 {
     struct request *request = CONTAINER_OF(call, struct request, job.call);
-    bool prepared = request->batch;
-    if (!prepared && scripting_is_guarded(request) &&
+    if (request->then != send_prepared && scripting_is_guarded(request) &&
         slice_equal(reply, SLICE("-ERR Function not found\r\n")))
-        functions_prepare(request, call->slot, send_call);
+        functions_prepare(request, call->slot, send_prepared);
     else
         scripting_conclude(request, outcome, reply);
 }

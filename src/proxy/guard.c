@@ -114,3 +114,18 @@ struct slice policy_for(struct policy *policy, const struct catalog *catalog,
     put_u32(policy->bytes.ptr, (uint32_t)lane->db);
     return slice_head(buf_slice(&policy->bytes), lane->own ? policy->rules_end : SIZE_MAX);
 }
+
+void policy_add_unpinned(struct buf *out, struct slice key, const struct slice *value,
+                         struct slice error)
+{
+    add_u32(out, (uint32_t)-3);
+    buf_add(out, error);
+    buf_add_byte(out, 0);
+    add_u32(out, (uint32_t)key.len);
+    buf_add(out, key);
+    add_u32(out, value ? 1 + (uint32_t)value->len : 0);
+    if (value) {
+        buf_add_byte(out, '+');
+        buf_add(out, *value);
+    }
+}

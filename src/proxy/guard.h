@@ -7,7 +7,9 @@
  *
  * Each item is a rule or, with db -1, an exclude of the rule before.
  * A user may lack COMMAND GETKEYS. For other users than keyfold's, a last item with db -2 therefore
- * lists the commands that have no key or only a first, as in " get=1 ping=0". */
+ * lists the commands that have no key or only a first, as in " get=1 ping=0".
+ * Items with db -3 may follow, for declared keys that could not be pinned: the error, the key, and
+ * "+" and its value if it is packed. */
 #pragma once
 
 #include "backend/commands.h"
@@ -30,3 +32,6 @@ struct policy {
 /* Lasts until the next call. */
 struct slice policy_for(struct policy *policy, const struct catalog *catalog,
                         const struct commands *commands, const struct lane *lane);
+/* Appends such an item. `value` may be NULL. */
+void policy_add_unpinned(struct buf *out, struct slice key, const struct slice *value,
+                         struct slice error);

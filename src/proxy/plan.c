@@ -401,6 +401,8 @@ static enum ordering choose_ordering(const struct request *request)
 void request_plan(struct request *request)
 {
     request->route = choose_route(request);
+    if (request->job.command && (request->rule || request->job.command->own))
+        request->metered_kind = (int)request_kind(request);
     request->ordering = choose_ordering(request);
     if (request->route != ROUTE_ANSWERED || request->parent)
         return;

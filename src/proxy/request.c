@@ -1,14 +1,17 @@
 /* A request's life, and the routes that need no more than a call. */
 #include "proxy/request.h"
 
+#include "base/clock.h"
 #include "proxy/access.h"
 #include "proxy/admin.h"
 #include "proxy/hold.h"
+#include "proxy/meters.h"
 #include "proxy/order.h"
 #include "proxy/replicas.h"
 #include "proxy/scripting.h"
 #include "proxy/split.h"
 #include "proxy/transaction.h"
+#include "proxy/unpinned.h"
 #include "proxy/verbs.h"
 #include "resp/write.h"
 
@@ -25,6 +28,8 @@ struct request *request_new(struct client *client)
                                   : mem_new(sizeof(*request));
     memset(&request->client, 0, sizeof(*request) - offsetof(struct request, client));
     request->client = client;
+    request->started_us = worker->meters ? clock_us() : 0;
+    request->metered_kind = RULE_KINDS;
     request->job.command = NULL;
     request->job.chained = request->job.bulky = false;
     request->job.end = on_job_end;
@@ -139,11 +144,14 @@ static void note_writes(struct request *request)
         replicas_note_write(request->client, request_slot(request));
 }
 
-void request_finish(struct request *request)
+/* `reply` is in `job.reply`, unless it has been written to the client already. */
+static void finish(struct request *request, struct slice reply)
 {
     struct client *client = request->client;
     if (request->flight.leader && order_overtook(request))
         return;
+    if (client->worker->meters && !request->parent)
+        meters_note(client->worker->meters, request, reply);
     note_writes(request);
     request->reply_len += request->job.reply.len;
     request->done = true;
@@ -158,6 +166,11 @@ void request_finish(struct request *request)
         order_replay(client);
 }
 
+void request_finish(struct request *request)
+{
+    finish(request, buf_slice(&request->job.reply));
+}
+
 void request_reply(struct request *request, struct slice reply)
 {
     struct client *client = request->client;
@@ -168,7 +181,7 @@ void request_reply(struct request *request, struct slice reply)
     } else {
         buf_add(&request->job.reply, reply);
     }
-    request_finish(request);
+    finish(request, reply);
 }
 
 void request_fail(struct request *request, const char *format, ...)
@@ -202,6 +215,10 @@ static void on_job_end(struct job *job, enum job_end end)
     } else if (end == JOB_PIN) {
         job->reply.len = 0;
         request_hold_keys(request, run_held);
+    } else if (end == JOB_SINGLY) {
+        job->reply.len = 0;
+        request->singly = true;
+        split_run(request);
     } else if (request->parent) {
         request_restart(request);
     } else {
@@ -270,7 +287,8 @@ static void on_held(void *owner, struct slice error)
 {
     struct request *request = owner;
     if (error.len) {
-        request_reply(request, error);
+        if (!unpinned_run(request, error))
+            request_reply(request, error);
         return;
     }
     /* The hold has followed any change of the rules. */
@@ -304,6 +322,7 @@ static void run_held(struct request *request)
 void request_hold_keys(struct request *request, void (*then)(struct request *request))
 {
     request->then = then;
+    request->pinned = request->rule;
     if (!request->hold)
         request->hold = hold_new(request_worker(request));
     VEC_FOREACH (key, request->job.keys)
@@ -361,6 +380,7 @@ void request_restart(struct request *request)
 {
     release(request);
     request->job.reply.len = 0;
+    request->unpinned = false;
     request_plan(request);
     request_run(request);
 }

@@ -44,6 +44,7 @@ struct request {
     const struct rule *rule; /* of its first key that has one; one that interposes comes first */
     bool mixed;              /* its keys are under rules of several kinds */
     bool scattered;          /* one of them is a feature's that scatters */
+    bool singly;             /* it is split into one request for each key */
     bool blocks;
 
     /* A request made by another has a parent, and no place among the client's. */
@@ -63,8 +64,14 @@ struct request {
     void (*free_state)(void *state);
     void (*then)(struct request *request); /* after its keys are held, or its password is taken */
 
+    bool unpinned; /* see unpinned.h; a script's `job.notes` are for its policy */
     bool permitted, muted, done;
     size_t reply_len;
+
+    /* For meters.c. */
+    int64_t started_us;
+    int metered_kind; /* of the first rule that it met, or RULE_KINDS */
+    bool pinned;
 };
 
 struct request *request_new(struct client *client);

@@ -104,8 +104,13 @@ void scripting_write(struct request *request, bool with_body, struct buf *out)
     }
     for (size_t i = 2; i < count; i++)
         resp_add_bulk(out, request_arg(request, i));
-    resp_add_bulk(out, policy_for(&request_worker(request)->policy, request->job.catalog,
-                                  &request_worker(request)->server->commands, request->job.lane));
+    struct slice policy = policy_for(&request_worker(request)->policy, request->job.catalog,
+                                     &request_worker(request)->server->commands, request->job.lane);
+    struct slice unpinned = request->unpinned ? buf_slice(&request->job.notes) : SLICE("");
+    resp_add_header(out, '$', (int64_t)(policy.len + unpinned.len));
+    buf_add(out, policy);
+    buf_add(out, unpinned);
+    buf_add(out, SLICE("\r\n"));
 }
 
 void scripting_take_reply(struct request *request, struct slice reply)

@@ -11,6 +11,7 @@
 #include "persist/persist.h"
 #include "proxy/doorman.h"
 #include "proxy/janitor.h"
+#include "proxy/monitor.h"
 #include "proxy/script_cache.h"
 #include "proxy/verbs.h"
 #include "proxy/worker.h"
@@ -37,6 +38,7 @@ struct process {
     VEC(struct worker *) workers;
     size_t turn;
     struct janitor *janitor;
+    struct monitor *monitor;
 };
 
 void tuning_deinit(struct tuning *tuning)
@@ -99,6 +101,7 @@ static void tell_all(struct process *process, int message)
         mailbox_send(&(*worker)->mailbox, message);
     if (process->janitor)
         mailbox_send(&process->janitor->mailbox, message);
+    monitor_tell(process->monitor, message);
 }
 
 static void reload(struct process *process)
@@ -198,6 +201,7 @@ static bool start(struct process *process, struct error *err)
     server->verbs = verbs_bind(&server->commands);
     server->rights = mem_new(server->commands.all.count);
     server->scripts = script_cache_new();
+    server->metered = settings->metrics;
     for (int kind = 0; kind < RULE_KINDS; kind++)
         server->shared[kind] = features[kind]->shared_new(&server->commands, configs[kind]);
     process->janitor = mem_new(sizeof(*process->janitor));
@@ -206,7 +210,9 @@ static bool start(struct process *process, struct error *err)
         VEC_PUSH(process->workers, mem_new(sizeof(struct worker)));
         sound = worker_start(process->workers.items[i], server, err);
     }
-    return sound;
+    return sound && (!settings->metrics ||
+                     monitor_start(&process->monitor, server, settings->metrics,
+                                   process->workers.items, process->workers.count, err));
 }
 
 static void serve(struct process *process)
@@ -241,10 +247,11 @@ static void stop(struct process *process)
     if (process->listener >= 0)
         close(process->listener);
     tell_all(process, MESSAGE_DRAIN);
-    VEC_FOREACH (worker, process->workers) {
+    VEC_FOREACH (worker, process->workers)
         worker_finish(*worker);
-        free(*worker);
-    }
+    monitor_free(process->monitor);
+    VEC_FOREACH (worker, process->workers)
+        worker_free(*worker);
     VEC_FREE(process->workers);
     if (process->janitor)
         janitor_finish(process->janitor);

@@ -24,6 +24,7 @@ struct server {
     const struct verb **verbs; /* by command index */
     void *shared[RULE_KINDS];
     struct script_cache *scripts;
+    bool metered;
     struct address announce; /* an empty host if there is none */
 
     pthread_mutex_t lock; /* for the next three */

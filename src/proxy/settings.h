@@ -10,7 +10,7 @@
 
 /* It owns its texts, which are NULL when not set. */
 struct settings {
-    char *redis, *listen, *announce;
+    char *redis, *listen, *announce, *metrics;
     char *tls_cert, *tls_key, *tls_client_ca;
     char *redis_ca, *redis_cert, *redis_key;
     char *sentinel_user, *sentinel_password;

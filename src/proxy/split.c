@@ -30,7 +30,7 @@ bool split_is_possible(const struct request *request)
 /* Keys go together if Redis can take them so, and one feature can. */
 static int part_of(const struct request *request, const struct job_key *key)
 {
-    if (key->rule && features[key->rule->kind]->scatters)
+    if (request->singly || (key->rule && features[key->rule->kind]->scatters))
         return -(int)key->position;
     int kind = key->rule && request->mixed && !request_is(request, "mset") ? (int)key->rule->kind
                                                                            : RULE_KINDS;

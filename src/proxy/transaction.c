@@ -161,7 +161,7 @@ bool transaction_watches_hold(const struct transaction *transaction, const struc
 {
     const struct link *link = transaction->link;
     VEC_FOREACH (hold, transaction->watches)
-        if (hold_has_lapsed(*hold))
+        if (hold_has_lapsed(*hold) && !transaction->unpinned)
             return false;
     return !transaction->doomed &&
            (!link || (!link->conn.closed && link->lane->resp3 == lane->resp3 &&
@@ -194,6 +194,7 @@ static void send_watch(struct request *request)
     struct job *job = &request->job;
     VEC_PUSH(transaction->watches, request->hold);
     request->hold = NULL;
+    transaction->unpinned |= request->unpinned;
     if (!transaction->link) {
         transaction->slot = request_slot(request);
         /* What stands for a write of a persisted key runs as keyfold's own user. */

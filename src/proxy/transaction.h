@@ -17,7 +17,8 @@ struct transaction {
     VEC(struct hold *) watches;
     struct link *link; /* the one that Redis knows the watches on */
     int link_db, slot;
-    bool doomed; /* a watch has been lost: EXEC fails as if its key had changed */
+    bool unpinned; /* Redis refused a watch's pin. EXEC gives that error, or else is doomed. */
+    bool doomed;   /* a watch has been lost: EXEC fails as if its key had changed */
 };
 
 static inline bool transaction_is_open(const struct client *client)

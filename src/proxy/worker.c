@@ -8,6 +8,7 @@
 #include "proxy/client.h"
 #include "proxy/doorman.h"
 #include "proxy/hold.h"
+#include "proxy/meters.h"
 #include "proxy/order.h"
 #include "proxy/pubsub.h"
 #include "proxy/request.h"
@@ -66,6 +67,7 @@ static void tick(struct timer *timer)
     struct worker *worker = CONTAINER_OF(timer, struct worker, tick);
     struct client *client;
     timer_start(timer, TICK_MS);
+    worker->ticked_ms = timer->loop->now_ms;
     pubsub_tend(worker);
     catch_up(worker);
     if (worker->drain_until_ms)
@@ -124,6 +126,8 @@ bool worker_start(struct worker *worker, struct server *server, struct error *er
     worker->station.watch.on_change = on_catalog_change;
     worker->station.watch.context = worker;
     worker->doorman = doorman_new(worker);
+    worker->meters = server->metered ? meters_new(&server->commands) : NULL;
+    worker->ticked_ms = worker->station.loop->now_ms;
     retune(worker);
     for (int kind = 0; kind < RULE_KINDS; kind++)
         worker->locals[kind] =
@@ -148,4 +152,10 @@ void worker_finish(struct worker *worker)
     buf_deinit(&worker->policy.bytes);
     tuning_deinit(&worker->tuning);
     station_close(&worker->station);
+}
+
+void worker_free(struct worker *worker)
+{
+    meters_free(worker->meters);
+    free(worker);
 }

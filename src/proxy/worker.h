@@ -20,6 +20,7 @@ struct worker {
     struct subscriber *subscribers; /* a list */
     struct barrier *barriers;       /* a list */
     struct doorman *doorman;
+    struct meters *meters; /* NULL without --metrics; other threads read it */
     struct policy policy;
     size_t errands; /* work in flight that no client waits for */
     VEC(struct request *) spare_requests;
@@ -28,14 +29,16 @@ struct worker {
 
     struct timer tick;
     unsigned ticks;
+    _Atomic int64_t ticked_ms;               /* other threads read it */
     uint64_t flushes, unblocks, revocations; /* as of when it last saw to them */
     int64_t drain_until_ms;                  /* 0 unless it is draining */
 };
 
 /* Needs worker_finish() either way. */
 MUST_CHECK bool worker_start(struct worker *worker, struct server *server, struct error *err);
-/* After MESSAGE_DRAIN; waits for the thread. */
+/* After MESSAGE_DRAIN; waits for the thread. Its meters stay until worker_free(). */
 void worker_finish(struct worker *worker);
+void worker_free(struct worker *worker);
 
 static inline struct catalog *worker_catalog(const struct worker *worker)
 {

@@ -2,6 +2,7 @@
 
 #include "backend/partitions.h"
 #include "queue/founding.h"
+#include "queue/gauges.h"
 #include "queue/survey.h"
 #include "queue/syntax.h"
 #include "resp/write.h"
@@ -270,6 +271,12 @@ static void count(struct backend *backend, struct tally *tally)
     batch_start(batch, on_named);
 }
 
+static bool measure(void *shared, struct backend *backend, const struct rule *rule,
+                    struct exposition *out, struct error *err)
+{
+    return queue_gauges_read(backend, rule, ((struct queue_shared *)shared)->policies, out, err);
+}
+
 static void *keeper_new(void *shared, struct upkeep *upkeep)
 {
     struct founding *founding = &((struct queue_shared *)shared)->founding;
@@ -294,6 +301,7 @@ const struct feature queue_feature = {
     .run = run,
     .interrupt = interrupt,
     .count = count,
+    .measure = measure,
     .objection = feature_object_to_eviction,
     .keeper_new = keeper_new,
     .attend = attend,

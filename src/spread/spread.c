@@ -192,6 +192,20 @@ static bool position_of(const struct rule *rule, struct slice name, uint64_t *po
     return rule_owns(rule, name);
 }
 
+static bool measure(UNUSED void *shared, struct backend *backend, const struct rule *rule,
+                    struct exposition *out, struct error *err)
+{
+    struct batch batch;
+    batch_init(&batch, backend, backend_own_lane(backend, rule->db, false));
+    layout_ask_size(&batch, rule);
+    bool read = batch_run_checked(&batch, "count the fields", err);
+    exposition_add(out, METRIC_SPREAD_FIELDS,
+                   (struct slice[]){LABEL_INT(rule->db), layout_key(rule)},
+                   (double)layout_take_size(&batch));
+    batch_deinit(&batch);
+    return read;
+}
+
 const struct feature spread_feature = {
     .interposes = true,
     .scatters = true,
@@ -203,6 +217,7 @@ const struct feature spread_feature = {
     .run = run,
     .list = list,
     .count = count,
+    .measure = measure,
     .position_of = position_of,
     .objection = feature_object_to_eviction,
 };

@@ -142,3 +142,18 @@ def test_clients_leave_and_the_proxy_stops_while_their_keys_are_being_loaded(sit
         proxy.wait_for_log("draining")
     proxy.wait(timeout=20)
     assert site.saved() == {"unsaved": b"v"}
+
+
+def test_a_right_that_is_revoked_before_exec_no_longer_works(site):
+    site.rule().backend.must("ACL", "SETUSER", "app", "on", ">secret", "~item:*", "+@all")
+    client = site.client(user="app", password="secret")
+    client.must("MULTI")
+    client.must("SET", "item:1", "v")
+    site.backend.must("ACL", "SETUSER", "app", "-set")
+    assert is_error(client("EXEC"), "NOPERM")
+    assert site.saved() == {}
+
+
+def test_rules_that_would_share_rows_are_refused(site):
+    site.rule("one").rule("other", table="one")
+    assert "overwrite each other's rows" in site.refusal_to_serve()

@@ -1,4 +1,4 @@
-"""Servers that cannot save, are full, or are saving."""
+"""Servers that are full, or are saving."""
 
 import time
 
@@ -43,18 +43,6 @@ def assert_read_only(keyfold, redis, client, error):
     redis.must("SCRIPT", "FLUSH")
     with keyfold.serve(redis).client() as through_new_proxy:
         assert_reads_work(through_new_proxy)
-
-
-@pytest.mark.storage
-def test_reads_work_under_misconf(keyfold, packed, client):
-    obstacle = packed.directory / "dump.rdb"
-    obstacle.mkdir()
-    packed.must("CONFIG", "SET", "save", "3600 1")
-    packed.must("BGSAVE")
-    wait_until(lambda: is_error(packed.call("PING"), "MISCONF"))
-    assert_read_only(keyfold, packed, client, "MISCONF")
-    packed.must("CONFIG", "SET", "save", "")
-    assert client("INCR", "k") == 12346
 
 
 @pytest.mark.storage

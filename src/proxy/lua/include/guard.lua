@@ -3,7 +3,7 @@
 --
 -- This becomes part of the first line of a client's script, so comments need lines to themselves.
 local function kf_guard(real, declared_keys, policy, source)
-    local declared, rules, shapes = {}, {}, ''
+    local declared, rules, shapes, unpinned, unpinned_error = {}, {}, '', {}, nil
     local home, at = struct.unpack('>I4', policy)
     local db, last_line, kind_found = home, 1, nil
     for _, key in ipairs(declared_keys) do
@@ -12,7 +12,9 @@ local function kf_guard(real, declared_keys, policy, source)
     while at <= #policy do
         local rule_db, kind, prefix, pattern
         rule_db, kind, prefix, pattern, at = struct.unpack('>i4sI4c0I4c0', policy, at)
-        if rule_db == -2 then
+        if rule_db == -3 then
+            unpinned[prefix], unpinned_error = pattern, kind
+        elseif rule_db == -2 then
             shapes = pattern
         elseif rule_db == -1 then
             table.insert(rules[#rules], pattern)
@@ -111,6 +113,35 @@ local function kf_guard(real, declared_keys, policy, source)
         return check_irregular(name, words)
     end
 
+    -- A call on keys that could not be pinned. Redis runs it if it only reads, and so checks it.
+    local function pcall_unpinned(name, words, ...)
+        local named, packed = false, {}
+        for i = 2, #words do
+            local value = db == home and unpinned[words[i]]
+            named = named or value
+            packed[i] = value and value ~= '' and string.sub(value, 2) or nil
+        end
+        local info = named and real.pcall('COMMAND', 'INFO', name)[1]
+        if named and not (info and string.find(cjson.encode(info[3]), 'readonly')) then
+            return {err = unpinned_error}
+        end
+        local result = real.pcall(...)
+        for i, value in pairs(type(result) == 'table' and result.err and {} or packed) do
+            if name == 'get' or name == 'strlen' then
+                result = name == 'get' and value or #value
+            elseif name == 'mget' then
+                result[i - 1] = value
+            elseif name == 'exists' then
+                result = result + 1
+            elseif name == 'type' then
+                result = {ok = 'string'}
+            else
+                return {err = unpinned_error}
+            end
+        end
+        return result
+    end
+
     local function guarded_pcall(...)
         local words = {...}
         for i = 1, #words do
@@ -121,7 +152,12 @@ local function kf_guard(real, declared_keys, policy, source)
         if cause then
             return {err = 'ERR keyfold: ' .. cause}
         end
-        local result = real.pcall(...)
+        local result
+        if unpinned_error then
+            result = pcall_unpinned(name, words, ...)
+        else
+            result = real.pcall(...)
+        end
         if name == 'select' and not result.err then
             db = tonumber(words[2])
         end
