@@ -55,7 +55,7 @@ bool shares_gather_spread(struct backend *backend, const struct rule *rule, json
     json_t *shares = shares_of_slots(backend, &rule->slots);
     json_object_update_new(report,
                            json_pack("{so sI so}", "key", report_text(layout_key(rule)), "fields",
-                                     (json_int_t)layout_take_size(&batch), "nodes", shares));
+                                     (json_int_t)layout_take_size(&batch, rule), "nodes", shares));
     batch_clear(&batch);
     for (size_t p = 0; p < rule->slots.count; p++)
         end_add_command(&batch, layout_partition(rule, p), CALL_REPEATABLE, "HLEN %b");

@@ -3,6 +3,7 @@
 #include "base/units.h"
 #include "cli/cli.h"
 #include "pack/verify.h"
+#include "spread/verify.h"
 
 enum { MOST_LISTED = 1000 };
 
@@ -28,27 +29,37 @@ static void report(struct verification *verification, struct problem problem)
                problem.repaired ? " (repaired)" : "");
 }
 
+static void print_summary(const struct findings *findings)
+{
+    const struct verification *verification = &findings->verification;
+    printf("Checked %s keys in %s buckets", units_count(verification->entries).text,
+           units_count(verification->buckets).text);
+    if (verification->fields)
+        printf(", and %s fields of spread hashes", units_count(verification->fields).text);
+    if (findings->found)
+        printf(". Problems: %s, of which repaired: %s.\n", units_count(findings->found).text,
+               units_count(findings->repaired).text);
+    else
+        puts(": all is well.");
+}
+
 static bool verify(struct tool *tool, const struct arguments *arguments, struct error *err)
 {
     struct findings findings = {
         {&tool->station.watch, arguments->given & FLAG_REPAIR, .report = report},
         .problems = tool->json ? json_array() : NULL};
     const struct verification *verification = &findings.verification;
-    bool done = verify_run(&findings.verification, err);
+    bool done =
+        verify_run(&findings.verification, err) && verify_spread(&findings.verification, err);
     tool->unhealthy = findings.found > findings.repaired;
     if (done && tool->json)
-        report_json(json_pack("{sb sI sI sI sI sO}", "ok", !tool->unhealthy, "buckets",
-                              (json_int_t)verification->buckets, "entries",
-                              (json_int_t)verification->entries, "found",
-                              (json_int_t)findings.found, "repaired", (json_int_t)findings.repaired,
-                              "problems", findings.problems));
-    else if (done && findings.found)
-        printf("Checked %s keys in %s buckets. Problems: %s, of which repaired: %s.\n",
-               units_count(verification->entries).text, units_count(verification->buckets).text,
-               units_count(findings.found).text, units_count(findings.repaired).text);
+        report_json(json_pack(
+            "{sb sI sI sI sI sI sO}", "ok", !tool->unhealthy, "buckets",
+            (json_int_t)verification->buckets, "entries", (json_int_t)verification->entries,
+            "spread_fields", (json_int_t)verification->fields, "found", (json_int_t)findings.found,
+            "repaired", (json_int_t)findings.repaired, "problems", findings.problems));
     else if (done)
-        printf("Checked %s keys in %s buckets: all is well.\n",
-               units_count(verification->entries).text, units_count(verification->buckets).text);
+        print_summary(&findings);
     json_decref(findings.problems);
     return done;
 }

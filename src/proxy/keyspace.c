@@ -51,7 +51,7 @@ static void on_plain_listing(struct call *call, enum call_outcome outcome, struc
         resp_add_array(&request->job.reply, (size_t)resp_next(&reply).number);
         buf_add(&request->job.reply, resp_take(&reply));
     }
-    scan_gather_visible(&keys, reply);
+    scan_gather_visible(request, &keys, reply);
     add_keys(&request->job.reply, &keys);
     bag_deinit(&keys);
     request_finish(request);
@@ -159,7 +159,7 @@ static void on_random(struct batch *batch)
     struct request *request = batch->owner;
     struct scan *scan = request->state;
     struct resp_item key = resp_peek(batch_reply(batch, 0));
-    if (key.type == RESP_ERROR || (key.type == RESP_STRING && !key_is_reserved(key.text))) {
+    if (key.type == RESP_ERROR || (key.type == RESP_STRING && scan_shows(request, key.text))) {
         request_reply(request, batch_reply(batch, 0));
         return;
     }

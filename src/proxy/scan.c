@@ -68,11 +68,21 @@ static void advance(struct scan *scan, struct slice error)
     step(scan);
 }
 
-void scan_gather_visible(struct bag *keys, struct slice array)
+bool scan_shows(const struct request *request, struct slice key)
+{
+    const struct job *job = &request->job;
+    VEC_FOREACH (rule, job->catalog->rules)
+        if (features[rule->kind]->scatters && rule_applies(rule, job->lane->db) &&
+            rule_covers(rule, key))
+            return false;
+    return !key_is_reserved(key);
+}
+
+void scan_gather_visible(const struct request *request, struct bag *keys, struct slice array)
 {
     for (resp_next(&array); array.len;) {
         struct slice key = resp_next(&array).text;
-        if (!key_is_reserved(key))
+        if (scan_shows(request, key))
             bag_add(keys, key);
     }
 }
@@ -84,7 +94,7 @@ static void on_native(struct batch *batch)
     if (!resp_is_error(reply)) {
         resp_next(&reply);
         scan->position = (uint64_t)slice_int_or(resp_next(&reply).text, 0);
-        scan_gather_visible(&scan->keys, reply);
+        scan_gather_visible(scan->request, &scan->keys, reply);
     }
     advance(scan, batch_first_error(batch));
 }

@@ -37,8 +37,10 @@ void scan_start(struct scan *scan, uint64_t cursor);
 /* 0 at the end. */
 uint64_t scan_cursor(const struct scan *scan);
 
-/* Adds the keys in one of Redis's arrays, but for keyfold's own. */
-void scan_gather_visible(struct bag *keys, struct slice array);
+/* Whether a native key is one of the client's: not keyfold's own, nor one end of a spread hash. */
+bool scan_shows(const struct request *request, struct slice key);
+/* Adds those of the keys in one of Redis's arrays. */
+void scan_gather_visible(const struct request *request, struct bag *keys, struct slice array);
 
 static inline bool scan_owns_cursor(uint64_t cursor)
 {

@@ -2,7 +2,11 @@
 #include "resp/write.h"
 #include "spread/whole.h"
 
-enum { MOST_REPEATS = 1000 * 1000 };
+enum {
+    MOST_REPEATS = 1000 * 1000,
+    /* In a move, only the whole hash shows which fields count. */
+    MOST_SAMPLED_IN_MOVE = 20 * 1000,
+};
 
 struct pair {
     struct slice field, value; /* as RESP */
@@ -53,7 +57,7 @@ static void merge(struct work *work)
 {
     struct contents *contents = (struct contents *)work;
     VEC(struct slice) settled = {0};
-    bool complete[MOST_PARTITIONS] = {false};
+    bool complete[MOST_PARTITIONS] = {false}; /* by destination */
     for (size_t i = 0; i < work->batch.count; i++) {
         struct slice reply = batch_reply(&work->batch, i);
         resp_next(&reply);
@@ -62,8 +66,8 @@ static void merge(struct work *work)
             struct slice mark = resp_next(&reply).text;
             if (slice_starts(mark, SLICE("-")))
                 VEC_PUSH(settled, slice_from(mark, 1));
-            else if (slice_is(slice_split(&mark, ':'), "complete"))
-                complete[(size_t)slice_int_or(mark, 0) % MOST_PARTITIONS] = true;
+            else
+                complete[i] |= slice_is(mark, "complete");
         }
     }
     VEC_FOREACH (pair, contents->pairs)
@@ -75,7 +79,7 @@ static void merge(struct work *work)
         for (resp_next(&array); array.len;) {
             struct pair pair = take_pair(&array);
             struct slice field = resp_peek(pair.field).text;
-            if (!complete[partition_of(field, work->rule->slots.count)] &&
+            if (!complete[partition_of(field, layout_destinations(work->rule))] &&
                 !(settled.count &&
                   bsearch(&field, settled.items, settled.count, sizeof(field), by_bytes)))
                 VEC_PUSH(contents->pairs, pair);
@@ -90,12 +94,9 @@ static void on_origins(struct work *work)
     for (size_t i = 0; i < work->batch.count; i++)
         bag_add(&((struct contents *)work)->frozen, batch_reply(&work->batch, i));
     batch_clear(&work->batch);
-    for (size_t i = 0; i < layout_destinations(work->rule); i++) {
-        struct step *step = end_add_script(&work->batch, layout_destination(work->rule, i),
-                                           CALL_REPEATABLE, &spread_scripts.look, 1);
-        resp_add_bulk_int(&step->request, 1);
-        end_finish_script(step);
-    }
+    for (size_t i = 0; i < layout_destinations(work->rule); i++)
+        end_add_call(&work->batch, layout_destination(work->rule, i), CALL_REPEATABLE,
+                     &spread_scripts.look, "1");
     work_run(work, merge);
 }
 
@@ -112,6 +113,7 @@ static void read_all(struct contents *contents, void (*then)(struct contents *co
     struct work *work = &contents->work;
     bool moving = layout_is_moving(work->rule);
     contents->then = then;
+    batch_clear(&work->batch);
     for (size_t i = 0; i < (moving ? layout_origins(work->rule) : work->rule->slots.count); i++)
         end_add_command(&work->batch, (moving ? layout_origin : layout_partition)(work->rule, i),
                         CALL_REPEATABLE, "HGETALL %b");
@@ -179,7 +181,7 @@ static void on_sizes(struct work *work)
     struct contents *contents = (struct contents *)work;
     size_t partitions = work->batch.count;
     int64_t sizes[MOST_PARTITIONS], draws[MOST_PARTITIONS] = {0},
-                                    left = layout_take_size(&work->batch);
+                                    left = layout_take_size(&work->batch, work->rule);
     for (size_t p = 0; p < partitions; p++)
         sizes[p] = resp_peek(batch_reply(&work->batch, p)).number;
     bool takes_all = !contents->repeats && contents->wanted >= left;
@@ -204,6 +206,20 @@ static void on_sizes(struct work *work)
     work_run(work, on_partitions);
 }
 
+static void on_sizes_in_move(struct work *work)
+{
+    struct extent extent = layout_take_extent(&work->batch, work->rule);
+    if (MAX_OF(extent.at_origins, extent.at_destinations) <= MOST_SAMPLED_IN_MOVE) {
+        read_all((struct contents *)work, sample_all);
+        return;
+    }
+    resp_add_error(&work->job->reply,
+                   "ERR keyfold: HRANDFIELD is not supported on a hash of over %d fields until it "
+                   "has finished %s",
+                   MOST_SAMPLED_IN_MOVE, rule_state_name(work->rule));
+    work_finish(work);
+}
+
 /* The error, in Redis's words where it has them, or NULL. */
 static const char *parse_sample(struct contents *contents)
 {
@@ -214,6 +230,8 @@ static const char *parse_sample(struct contents *contents)
         return "ERR value is not an integer or out of range";
     if (count > 4 || (count == 4 && !slice_is(args[3], "withvalues")))
         return "ERR syntax error";
+    if (count == 4 && wanted > INT64_MAX / 2)
+        return "ERR value is out of range";
     if (wanted < -MOST_REPEATS)
         return "ERR keyfold: HRANDFIELD on a spread hash repeats at most 1000000 fields";
     contents->wanted = llabs(wanted);
@@ -230,10 +248,8 @@ void whole_sample(struct backend *backend, struct job *job)
     if (error) {
         resp_add_error(&job->reply, "%s", error);
         work_finish(work);
-    } else if (layout_is_moving(work->rule)) {
-        read_all(contents, sample_all);
     } else {
         layout_ask_size(&work->batch, work->rule);
-        work_run(work, on_sizes);
+        work_run(work, layout_is_moving(work->rule) ? on_sizes_in_move : on_sizes);
     }
 }

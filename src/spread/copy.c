@@ -2,57 +2,28 @@
 
 #include "base/bag.h"
 #include "resp/write.h"
+#include "spread/reader.h"
 
 enum { MOST_PASSES = 5 };
-
-/* HSCAN over one end. */
-struct reader {
-    struct batch batch;
-    struct end end;
-    int64_t cursor;
-    bool finished;
-    struct slice pairs; /* of the last page */
-};
-
-static void reader_init(struct reader *reader, const struct copy *copy, struct end end)
-{
-    *reader = (struct reader){.end = end};
-    batch_init(&reader->batch, copy->backend,
-               backend_own_lane(copy->backend, copy->rule->db, false));
-}
-
-static bool reader_next(struct reader *reader, size_t count, struct error *err)
-{
-    batch_clear(&reader->batch);
-    resp_add_command(&batch_add(&reader->batch, reader->end.slot, CALL_REPEATABLE)->request,
-                     "HSCAN %b %i COUNT %i", end_key(&reader->end), reader->cursor, (int64_t)count);
-    bool sound = batch_run_checked(&reader->batch, "read the hash", err);
-    reader->pairs = batch_reply(&reader->batch, 0);
-    resp_next(&reader->pairs);
-    reader->cursor = slice_int_or(resp_next(&reader->pairs).text, 0);
-    reader->finished = reader->cursor == 0;
-    resp_next(&reader->pairs);
-    return sound;
-}
 
 static bool place_page(struct copy *copy, struct batch *batch, struct bag *shares,
                        struct slice pairs, struct error *err)
 {
     const struct rule *rule = copy->rule;
+    size_t destinations = layout_destinations(rule);
     int64_t added = 0;
     while (pairs.len) {
         struct slice field = resp_next(&pairs).text;
-        struct bag *share = &shares[partition_of(field, rule->slots.count)];
+        struct bag *share = &shares[partition_of(field, destinations)];
         bag_add(share, field);
         bag_add(share, resp_next(&pairs).text);
     }
-    batch_clear(batch);
-    for (size_t p = 0; p < rule->slots.count; p++) {
+    batch_rebind(batch, batch->lane, copy->serial);
+    for (size_t p = 0; p < destinations; p++) {
         if (!bag_count(&shares[p]))
             continue;
         struct step *step = end_add_script(batch, layout_destination(rule, p), CALL_REPEATABLE,
-                                           &spread_scripts.fill, 1 + bag_count(&shares[p]));
-        resp_add_bulk_int(&step->request, (int64_t)p);
+                                           &spread_scripts.fill, bag_count(&shares[p]));
         for (size_t i = 0; i < bag_count(&shares[p]); i++)
             resp_add_bulk(&step->request, bag_at(&shares[p], i));
         end_finish_script(step);
@@ -71,11 +42,11 @@ static bool pass(struct copy *copy, struct batch *batch, struct error *err)
     bool sound = true;
     for (size_t i = 0; sound && i < layout_origins(copy->rule); i++) {
         struct reader reader;
-        reader_init(&reader, copy, layout_origin(copy->rule, i));
+        reader_init(&reader, copy->backend, copy->rule->db, layout_origin(copy->rule, i));
         while (sound && !reader.finished)
             sound = reader_next(&reader, copy->page, err) &&
                     place_page(copy, batch, shares, reader.pairs, err);
-        batch_deinit(&reader.batch);
+        reader_deinit(&reader);
     }
     for (size_t p = 0; p < copy->rule->slots.count; p++)
         bag_deinit(&shares[p]);
@@ -109,40 +80,27 @@ static bool await_replicas(struct copy *copy, struct batch *batch, struct error 
     return sound;
 }
 
-/* A failover voids a cursor and may lose what was copied, so only the count can tell. */
+/* A failover voids a cursor and may lose what was copied, so only the count can tell. Once a
+ * destination is complete, either all had arrived or a DEL has made the count meaningless. */
 static bool count_missing(struct copy *copy, struct batch *batch, int64_t *missing,
                           struct error *err)
 {
-    size_t origins = layout_origins(copy->rule);
     batch_clear(batch);
-    for (size_t i = 0; i < origins; i++)
-        end_add_command(batch, layout_origin(copy->rule, i), CALL_REPEATABLE, "HLEN %b");
-    for (size_t i = 0; i < layout_destinations(copy->rule); i++) {
-        struct end end = layout_destination(copy->rule, i);
-        resp_add_command(&batch_add(batch, end.slot, CALL_REPEATABLE)->request, "HGET %b arrived",
-                         OWN_KEY_SLICE(end.marks));
-    }
+    layout_ask_size(batch, copy->rule);
     bool sound = batch_run_checked(batch, "count the fields", err);
-    *missing = 0;
-    for (size_t i = 0; i < batch->count; i++) {
-        struct resp_item item = resp_peek(batch_reply(batch, i));
-        *missing += item.number - slice_int_or(item.text, 0);
-    }
+    struct extent extent = layout_take_extent(batch, copy->rule);
+    *missing = extent.complete ? 0 : extent.at_origins - extent.arrived;
     return sound;
 }
 
 static bool mark_complete(struct copy *copy, struct batch *batch, struct error *err)
 {
-    struct buf mark = {0};
-    batch_clear(batch);
-    for (size_t p = 0; p < copy->rule->slots.count; p++) {
-        struct end end = layout_destination(copy->rule, p);
-        mark.len = 0;
-        buf_printf(&mark, "complete:%zu", p);
-        resp_add_command(&batch_add(batch, end.slot, CALL_REPEATABLE)->request, "HSET %b %b %s",
-                         OWN_KEY_SLICE(end.marks), buf_slice(&mark), "");
+    batch_rebind(batch, batch->lane, copy->serial);
+    for (size_t i = 0; i < layout_destinations(copy->rule); i++) {
+        struct end end = layout_destination(copy->rule, i);
+        resp_add_command(&batch_add(batch, end.slot, CALL_REPEATABLE)->request,
+                         "HSET %b complete %s", OWN_KEY_SLICE(end.marks), "");
     }
-    buf_deinit(&mark);
     return batch_run_checked(batch, "end the copy", err);
 }
 
@@ -191,20 +149,19 @@ static bool page_has_ttl(struct batch *batch, const struct reader *reader, bool 
     return false;
 }
 
-bool copy_refuse_field_ttls(struct copy *copy, struct error *err)
+bool copy_find_field_ttls(struct copy *copy, bool *found, struct error *err)
 {
     struct reader reader;
     struct batch batch;
     bool sound = true, known = true;
-    reader_init(&reader, copy, layout_whole(copy->rule));
+    reader_init(&reader, copy->backend, copy->rule->db, layout_whole(copy->rule));
     batch_init(&batch, copy->backend, reader.batch.lane);
-    while (sound && known && !reader.finished)
-        sound = reader_next(&reader, copy->page, err) &&
-                (!page_has_ttl(&batch, &reader, &known) ||
-                 FAIL(err, "'%s' has fields with TTLs, which a spread hash cannot keep",
-                      quote(layout_key(copy->rule)).text)) &&
-                (!known || batch_check(&batch, "read the fields' TTLs", err));
+    for (*found = false; sound && known && !*found && !reader.finished;) {
+        sound = reader_next(&reader, COPY_PAGE, err);
+        *found = sound && page_has_ttl(&batch, &reader, &known);
+        sound = sound && (!known || batch_check(&batch, "read the fields' TTLs", err));
+    }
     batch_deinit(&batch);
-    batch_deinit(&reader.batch);
+    reader_deinit(&reader);
     return sound;
 }

@@ -3,10 +3,13 @@
 
 #include "spread/layout.h"
 
+enum { COPY_PAGE = 1000 };
+
 struct copy {
     struct backend *backend;
     const struct rule *rule;
-    size_t page; /* fields to read at a time */
+    size_t page;     /* fields to read at a time */
+    uint64_t serial; /* of the catalog that is held */
     /* After each page. */
     bool (*breathe)(struct copy *copy, int64_t added, struct error *err);
 };
@@ -14,5 +17,5 @@ struct copy {
 /* Returns once they have all arrived, the replicas have them, and the destinations are marked
  * complete. */
 MUST_CHECK bool copy_run(struct copy *copy, struct error *err);
-/* Fails if any field of the hash has a TTL, on a server that knows of such. */
-MUST_CHECK bool copy_refuse_field_ttls(struct copy *copy, struct error *err);
+/* Whether any field of the key itself has a TTL, on a server that knows of such. */
+MUST_CHECK bool copy_find_field_ttls(struct copy *copy, bool *found, struct error *err);

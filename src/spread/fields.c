@@ -103,11 +103,10 @@ static void add_at_destination(struct fields *fields, const struct group *group)
     struct step *step =
         end_add_script(&fields->work.batch, layout_destination(fields->work.rule, group->partition),
                        flags_of(fields), &spread_scripts.destination[access_of(fields)],
-                       4 + group->count * (1 + fields->stride));
+                       3 + group->count * (1 + fields->stride));
     struct buf *out = &step->request;
     struct slice frozen = buf_slice(&group->reply);
     step->tag = (size_t)(group - fields->groups.items);
-    resp_add_bulk_int(out, (int64_t)group->partition);
     resp_add_text(out, fields->name);
     resp_add_bulk_int(out, (int64_t)fields->stride);
     resp_add_bulk_int(out, (int64_t)group->count);

@@ -69,26 +69,57 @@ void end_finish_script(struct step *step)
     script_end(&step->request, SCRIPT_KEYS);
 }
 
+void end_add_call(struct batch *batch, struct end end, unsigned flags, const struct script *script,
+                  const char *arg)
+{
+    struct step *step = end_add_script(batch, end, flags, script, 1);
+    resp_add_text(&step->request, arg);
+    end_finish_script(step);
+}
+
 void layout_ask_size(struct batch *batch, const struct rule *rule)
 {
+    if (rule->state == RULE_RETIRED)
+        return;
     for (size_t i = 0; i < layout_origins(rule); i++)
         end_add_command(batch, layout_origin(rule, i), CALL_REPEATABLE, "HLEN %b");
     for (size_t i = 0; i < layout_destinations(rule); i++) {
-        if (!layout_is_moving(rule)) {
-            end_add_command(batch, layout_partition(rule, i), CALL_REPEATABLE, "HLEN %b");
-            continue;
-        }
-        struct step *step = end_add_script(batch, layout_destination(rule, i), CALL_REPEATABLE,
-                                           &spread_scripts.look, 1);
-        resp_add_bulk_int(&step->request, 0);
-        end_finish_script(step);
+        struct end end = layout_destination(rule, i);
+        if (layout_is_moving(rule))
+            end_add_call(batch, end, CALL_REPEATABLE, &spread_scripts.look, "0");
+        else
+            end_add_command(batch, end, CALL_REPEATABLE, "HLEN %b");
     }
 }
 
-int64_t layout_take_size(const struct batch *batch)
+void extent_add_destination(struct extent *extent, struct slice reply)
 {
-    int64_t size = 0;
-    for (size_t i = 0; i < batch->count; i++)
-        size += resp_peek(batch_reply(batch, i)).number;
-    return MAX_OF(size, 0);
+    struct resp_item item = resp_next(&reply);
+    if (item.type != RESP_ARRAY) {
+        extent->at_destinations += item.number;
+        return;
+    }
+    extent->at_destinations += resp_next(&reply).number;
+    extent->arrived += resp_next(&reply).number;
+    *(resp_next(&reply).number ? &extent->complete : &extent->open) += 1;
+}
+
+struct extent layout_take_extent(const struct batch *batch, const struct rule *rule)
+{
+    struct extent extent = {0};
+    if (rule->state == RULE_RETIRED)
+        return extent;
+    size_t origins = layout_origins(rule);
+    for (size_t i = 0; i < origins; i++)
+        extent.at_origins += resp_peek(batch_reply(batch, i)).number;
+    for (size_t i = 0; i < layout_destinations(rule); i++)
+        extent_add_destination(&extent, batch_reply(batch, origins + i));
+    return extent;
+}
+
+int64_t extent_size(struct extent extent)
+{
+    bool origins_count = extent.open || !extent.complete;
+    return extent.at_destinations +
+           (origins_count ? MAX_OF(extent.at_origins - extent.arrived, 0) : 0);
 }

@@ -68,6 +68,28 @@ struct step *end_add_command(struct batch *batch, struct end end, unsigned flags
 struct step *end_add_script(struct batch *batch, struct end end, unsigned flags,
                             const struct script *script, size_t args);
 void end_finish_script(struct step *step);
-/* The steps whose replies add up to the number of fields. */
+/* A whole step, for a script with one argument. */
+void end_add_call(struct batch *batch, struct end end, unsigned flags, const struct script *script,
+                  const char *arg);
+
+/* What the ends hold. */
+struct extent {
+    int64_t at_origins, at_destinations;
+    int64_t arrived;       /* fields of the origins that have been at their destinations */
+    size_t open, complete; /* destinations in a move */
+};
+
+/* Adds the steps that tell, one for each origin and then each destination; none if it is retired.
+ */
 void layout_ask_size(struct batch *batch, const struct rule *rule);
-int64_t layout_take_size(const struct batch *batch);
+/* Reads the replies to those steps, which are the batch's first. */
+struct extent layout_take_extent(const struct batch *batch, const struct rule *rule);
+/* Takes in the reply of one destination. */
+void extent_add_destination(struct extent *extent, struct slice reply);
+/* The number of fields that clients see. */
+int64_t extent_size(struct extent extent);
+
+static inline int64_t layout_take_size(const struct batch *batch, const struct rule *rule)
+{
+    return extent_size(layout_take_extent(batch, rule));
+}

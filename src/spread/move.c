@@ -4,11 +4,15 @@
 #include "catalog/prefix.h"
 #include "resp/write.h"
 #include "spread/copy.h"
+#include "spread/preflight.h"
 
-enum { PAGE_FIELDS = 1000, PREFIX_SAMPLE = 100 * 1000 };
+enum { PREFIX_SAMPLE = 100 * 1000 };
+
+#define FIELD_TTLS "has fields with TTLs"
 
 /* It works on its own copy of the rule, and holds the catalog while it has calls in flight. If
  * another tool changes the rule, this one stops at its next breath, and the other waits for that.
+ * If it was cut off meanwhile, its calls are turned away as stale.
  */
 struct run {
     struct move *move;
@@ -34,6 +38,7 @@ static void let_go(struct run *run)
     if (run->held)
         watch_release(run->watch, run->held);
     run->held = NULL;
+    run->batch.serial = 0;
 }
 
 static void take_current(struct run *run)
@@ -47,6 +52,7 @@ static bool hold_on(struct run *run, struct error *err)
 {
     let_go(run);
     run->held = watch_hold(run->watch->current);
+    run->copy.serial = run->batch.serial = run->held->serial;
     const struct rule *stored = catalog_rule_by_id(run->held, run->rule->id);
     return (stored && stored->state == run->rule->state && stored->frozen == run->rule->frozen) ||
            FAIL(err, "another keyfold has moved '%s' meanwhile", quote(run->move->key).text);
@@ -83,50 +89,6 @@ static bool remove_rule(struct run *run, struct error *err)
 
 /* Steps */
 
-/* `refused` says that the hash will not do, and has been left as it was. */
-static bool freeze(struct run *run, bool *refused, struct error *err)
-{
-    batch_clear(&run->batch);
-    for (size_t i = 0; i < layout_origins(run->rule); i++)
-        end_finish_script(end_add_script(&run->batch, layout_origin(run->rule, i), CALL_REPEATABLE,
-                                         &spread_scripts.freeze, 0));
-    if (!batch_run_checked(&run->batch, "freeze the hash", err))
-        return false;
-    for (size_t i = 0; i < run->batch.count; i++) {
-        struct resp_item item = resp_peek(batch_reply(&run->batch, i));
-        if ((*refused = item.type == RESP_STRING))
-            return FAIL(err, "'%s' %s", quote(run->move->key).text, quote(item.text).text);
-    }
-    return true;
-}
-
-static bool is_frozen(struct run *run, bool *frozen, struct error *err)
-{
-    struct end whole = layout_whole(run->rule);
-    batch_clear(&run->batch);
-    resp_add_command(&batch_add(&run->batch, whole.slot, CALL_REPEATABLE)->request,
-                     "HEXISTS %b frozen", OWN_KEY_SLICE(whole.marks));
-    bool sound = batch_run_checked(&run->batch, "read the hash's marks", err);
-    *frozen = resp_peek(batch_reply(&run->batch, 0)).number;
-    return sound;
-}
-
-/* Until every proxy had the rule, clients could still do anything to the key. */
-static bool freeze_or_give_up(struct run *run, struct error *err)
-{
-    struct error ignored;
-    bool spreading = run->rule->state == RULE_FILLING, frozen = false, refused = false;
-    if (spreading && !is_frozen(run, &frozen, err))
-        return false;
-    if (spreading && !frozen)
-        refused = !copy_refuse_field_ttls(&run->copy, err);
-    if (!refused && freeze(run, &refused, err))
-        return step_to(run, run->rule->state, true, err);
-    if (refused && spreading && hold_on(run, &ignored) && !remove_rule(run, &ignored))
-        error_set(err, "%s; and then: %s", err->text, ignored.text);
-    return false;
-}
-
 static void add_unlink(struct run *run, int slot, struct slice key)
 {
     resp_add_command(&batch_add(&run->batch, slot, CALL_REPEATABLE)->request, "UNLINK %b", key);
@@ -137,7 +99,7 @@ static bool delete_leftovers(struct run *run, struct error *err)
 {
     struct end whole = layout_whole(run->rule);
     bool spread = run->rule->state == RULE_SETTLED, frozen;
-    if (!is_frozen(run, &frozen, err))
+    if (!preflight_is_frozen(&run->batch, run->rule, &frozen, err))
         return false;
     batch_clear(&run->batch);
     if (spread && frozen)
@@ -155,6 +117,44 @@ static bool delete_leftovers(struct run *run, struct error *err)
     return batch_run_checked(&run->batch, "delete the old hash", err);
 }
 
+static bool freeze_partitions(struct run *run, struct error *err)
+{
+    batch_clear(&run->batch);
+    for (size_t p = 0; p < run->rule->slots.count; p++)
+        end_finish_script(end_add_script(&run->batch, layout_partition(run->rule, p),
+                                         CALL_REPEATABLE, &spread_scripts.freeze, 0));
+    return batch_run_checked(&run->batch, "freeze the hash", err);
+}
+
+/* Until every proxy had the rule, clients could still do anything to the key. If it will no longer
+ * do, the rule goes, and the key is as they left it. */
+static bool freeze_key(struct run *run, struct error *err)
+{
+    struct end whole = layout_whole(run->rule);
+    struct error later;
+    bool ttls = false;
+    batch_clear(&run->batch);
+    end_add_command(&run->batch, whole, CALL_REPEATABLE, "TYPE %b");
+    if (!batch_run_checked(&run->batch, "read the key", err) ||
+        (slice_is(resp_peek(batch_reply(&run->batch, 0)).text, "hash") &&
+         !copy_find_field_ttls(&run->copy, &ttls, err)))
+        return false;
+    batch_clear(&run->batch);
+    end_add_call(&run->batch, whole, CALL_REPEATABLE, &spread_scripts.freeze,
+                 ttls ? FIELD_TTLS : "");
+    if (!batch_run_checked(&run->batch, "freeze the hash", err))
+        return false;
+    struct resp_item obstacle = resp_peek(batch_reply(&run->batch, 0));
+    if (obstacle.type != RESP_STRING)
+        return true;
+    error_set(err, "'%s' %s now, so it stays as it is", quote(run->move->key).text,
+              quote(obstacle.text).text);
+    if (!step_to(run, RULE_RETIRED, false, &later) || !delete_leftovers(run, &later) ||
+        !remove_rule(run, &later))
+        error_set(err, "%s; and then: %s", err->text, later.text);
+    return false;
+}
+
 /* Takes whatever move is under way to its end: the hash is then spread, or has no rule. */
 static bool finish_move(struct run *run, struct error *err)
 {
@@ -163,7 +163,9 @@ static bool finish_move(struct run *run, struct error *err)
     if (!watch_await_followers(run->watch, err) || !hold_on(run, err))
         return false;
     if (run->rule->state == RULE_FILLING || run->rule->state == RULE_DRAINING) {
-        if (!run->rule->frozen && !freeze_or_give_up(run, err))
+        if (!run->rule->frozen &&
+            !((run->rule->state == RULE_FILLING ? freeze_key : freeze_partitions)(run, err) &&
+              step_to(run, run->rule->state, true, err)))
             return false;
         run->move->progress.activity = rule_state_name(run->rule);
         if (!copy_run(&run->copy, err) || !step_to(run, run->rule->state + 1, false, err))
@@ -174,26 +176,6 @@ static bool finish_move(struct run *run, struct error *err)
 }
 
 /* Beginning */
-
-static bool check_key(struct run *run, bool *exists, struct error *err)
-{
-    struct slice key = run->move->key;
-    batch_clear(&run->batch);
-    resp_add_command(&batch_add(&run->batch, slot_of(key), CALL_REPEATABLE)->request, "TYPE %b",
-                     key);
-    resp_add_command(&batch_add(&run->batch, slot_of(key), CALL_REPEATABLE)->request, "PTTL %b",
-                     key);
-    if (!batch_run_checked(&run->batch, "read the key", err))
-        return false;
-    struct slice type = resp_peek(batch_reply(&run->batch, 0)).text;
-    *exists = !slice_is(type, "none");
-    if (*exists && !slice_is(type, "hash"))
-        return FAIL(err, "'%s' is a %s, and only a hash can be spread", quote(key).text,
-                    quote(type).text);
-    return resp_peek(batch_reply(&run->batch, 1)).number < 0 ||
-           FAIL(err, "'%s' has a TTL, which a spread hash cannot keep; PERSIST it first",
-                quote(key).text);
-}
 
 static struct pattern *pattern_for(struct slice key, struct error *err)
 {
@@ -219,7 +201,7 @@ static bool draft_rule(struct run *run, struct error *err)
     if (key_is_reserved(key))
         return FAIL(err, "keys that start with " RESERVED_PREFIX " are keyfold's own");
     struct rule *other = (struct rule *)catalog_rule_for(run->own, run->move->db, key);
-    if (!check_key(run, &exists, err))
+    if (!preflight_key(&run->batch, key, &exists, err))
         return false;
     if (other && (other->kind != RULE_PACK || !exists))
         return FAIL(err, "'%s' is under the %s rule '%s', and a key can be under only one%s",
@@ -236,17 +218,33 @@ static bool draft_rule(struct run *run, struct error *err)
     return sound && partitions_choose(run->watch->backend, &run->rule->slots, err);
 }
 
-static bool measure(struct run *run, struct error *err)
+/* Only for show, so that nothing which is wrong with the key can keep a move from ending. */
+static void measure(struct run *run)
 {
     struct move *move = run->move;
     batch_clear(&run->batch);
     layout_ask_size(&run->batch, run->rule);
-    bool sound = batch_run_checked(&run->batch, "count the fields", err);
-    move->progress.total = move->fields = layout_take_size(&run->batch);
+    batch_run(&run->batch);
+    move->progress.total = move->fields = layout_take_size(&run->batch, run->rule);
     move->slots.count = 0;
     VEC_FOREACH (slot, run->rule->slots)
         VEC_PUSH(move->slots, *slot);
-    return sound;
+}
+
+static bool begin_spreading(struct run *run, struct error *err)
+{
+    struct move *move = run->move;
+    bool ttls;
+    if ((!run->own->rules.count &&
+         !prefix_check_unused(run->watch->backend, PREFIX_SAMPLE, NULL, err)) ||
+        !draft_rule(run, err) || !preflight_headroom(&run->batch, run->rule, move->max_rss, err) ||
+        !copy_find_field_ttls(&run->copy, &ttls, err))
+        return false;
+    if (ttls)
+        return FAIL(err, "'%s' " FIELD_TTLS ", which a spread hash cannot keep",
+                    quote(move->key).text);
+    return move->dry_run || (watch_await_followers(run->watch, err) &&
+                             watch_publish(run->watch, catalog_clone(run->own), err));
 }
 
 static bool spread(struct run *run, struct error *err)
@@ -255,42 +253,42 @@ static bool spread(struct run *run, struct error *err)
     struct backend *backend = run->watch->backend;
     if (!census_refuse_direct(backend, move->allowed_direct, err) ||
         !info_refuse_eviction(backend, "parts of the hash", err) ||
-        (run->rule && run->rule->state > RULE_SETTLED && !move->dry_run && !finish_move(run, err)))
+        (run->rule && run->rule->state > RULE_SETTLED && !move->dry_run &&
+         !finish_move(run, err)) ||
+        (!run->rule && !begin_spreading(run, err)))
         return false;
-    if (run->rule)
-        return measure(run, err) && (move->dry_run || finish_move(run, err));
-    if ((!run->own->rules.count && !prefix_check_unused(backend, PREFIX_SAMPLE, NULL, err)) ||
-        !draft_rule(run, err) || !measure(run, err) || !copy_refuse_field_ttls(&run->copy, err))
-        return false;
-    return move->dry_run ||
-           (watch_await_followers(run->watch, err) &&
-            watch_publish(run->watch, catalog_clone(run->own), err) && finish_move(run, err));
+    measure(run);
+    return move->dry_run || finish_move(run, err);
 }
 
-static bool refuse_stray_key(struct run *run, struct error *err)
+static bool begin_gathering(struct run *run, struct error *err)
 {
-    batch_clear(&run->batch);
-    end_add_command(&run->batch, layout_whole(run->rule), CALL_REPEATABLE, "EXISTS %b");
-    return batch_run_checked(&run->batch, "read the key", err) &&
-           (resp_peek(batch_reply(&run->batch, 0)).number == 0 ||
-            FAIL(err,
-                 "a direct client has made a key '%s' beside the spread hash. Connect to Redis "
-                 "itself, rename or delete that key, and run this again",
-                 quote(run->move->key).text));
+    struct rule gathering = *run->rule;
+    bool stray;
+    gathering.state = RULE_DRAINING;
+    if (!preflight_find_stray(&run->batch, run->rule, &stray, err))
+        return false;
+    if (stray)
+        return FAIL(err,
+                    "a direct client has made a key '%s' beside the spread hash. Connect to Redis "
+                    "itself, rename or delete that key, and run this again",
+                    quote(run->move->key).text);
+    return preflight_headroom(&run->batch, &gathering, run->move->max_rss, err) &&
+           (run->move->dry_run || step_to(run, RULE_DRAINING, false, err));
 }
 
 static bool gather(struct run *run, struct error *err)
 {
+    bool dry_run = run->move->dry_run;
     if (!run->rule)
         return FAIL(err, "'%s' is not spread in database %d; `keyfold status` lists the rules",
                     quote(run->move->key).text, run->move->db);
-    if (!measure(run, err))
+    measure(run);
+    if (!dry_run && !finish_move(run, err))
         return false;
-    if (run->move->dry_run)
-        return true;
-    return finish_move(run, err) &&
-           (!run->rule || (refuse_stray_key(run, err) && step_to(run, RULE_DRAINING, false, err) &&
-                           finish_move(run, err)));
+    if (run->rule && run->rule->state == RULE_SETTLED && !begin_gathering(run, err))
+        return false;
+    return dry_run || finish_move(run, err);
 }
 
 static bool run_move(struct move *move, bool (*steps)(struct run *, struct error *),
@@ -302,8 +300,8 @@ static bool run_move(struct move *move, bool (*steps)(struct run *, struct error
         move->watch,
         .governor = {backend, move->rate, move->max_rss, &move->progress, .free_at_us = 0},
         .copy = {backend, NULL,
-                 move->rate ? (size_t)MIN_OF(move->rate / 20 + 1, PAGE_FIELDS) : PAGE_FIELDS,
-                 breathe},
+                 move->rate ? (size_t)MIN_OF(move->rate / 20 + 1, COPY_PAGE) : COPY_PAGE,
+                 .breathe = breathe},
     };
     batch_init(&run.batch, backend, backend_own_lane(backend, move->db, false));
     take_current(&run);

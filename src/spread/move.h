@@ -1,7 +1,6 @@
 /* `spread` and `gather`. A move goes
  *
- *     publish it ─▶ freeze the origins ─▶ publish that ─▶ copy ─▶ publish its end ─▶ delete the
- * origins
+ *     publish ─▶ freeze the origins ─▶ publish ─▶ copy ─▶ publish ─▶ delete the origins
  *
  * and each step can be done again, so a run takes up wherever the catalog says that the last one
  * stopped. They wait. */

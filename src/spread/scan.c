@@ -151,7 +151,7 @@ void whole_scan(struct backend *backend, struct job *job)
         if (slice_is(args[i], "novalues"))
             scan->with_values = false;
         else if (++i < job->request.args.count && slice_is(args[i - 1], "count"))
-            scan->wanted = slice_int_or(args[i], DEFAULT_COUNT);
+            scan->wanted = MAX_OF(slice_int_or(args[i], DEFAULT_COUNT), 1);
     }
     ask(scan);
 }

@@ -5,7 +5,7 @@
 static void on_measured(struct work *work)
 {
     struct job *job = work->job;
-    int64_t size = layout_take_size(&work->batch);
+    int64_t size = layout_take_size(&work->batch, work->rule);
     if (command_is(job, "hlen"))
         resp_add_int(&job->reply, size);
     else if (command_is(job, "type"))
@@ -26,65 +26,73 @@ void whole_measure(struct backend *backend, struct job *job)
     work_run(work, on_measured);
 }
 
+/* DEL. In a move it goes
+ *
+ *     empty the origins that are not frozen ─▶ if any is: freeze the rest ─▶ empty and close the
+ *     destinations ─▶ delete the origins
+ *
+ * so that a field goes in one step, at the end that rules it, and no older value shows through. */
 struct deletion {
     struct work work;
-    int64_t fields;
-    bool frozen[MOST_PARTITIONS]; /* by origin */
+    struct extent extent;
 };
 
-static void count_deleted(struct deletion *deletion)
+static void answer_deletion(struct work *work)
 {
-    for (size_t i = 0; i < deletion->work.batch.count; i++) {
-        struct slice reply = batch_reply(&deletion->work.batch, i);
-        struct resp_item item = resp_next(&reply);
-        deletion->fields += item.type == RESP_ARRAY ? resp_next(&reply).number : item.number;
-        deletion->frozen[i] = deletion->work.rule->frozen || resp_next(&reply).number;
-    }
-}
-
-static void on_deleted(struct work *work)
-{
-    struct deletion *deletion = (struct deletion *)work;
-    count_deleted(deletion);
-    resp_add_int(&work->job->reply, deletion->fields > 0);
+    resp_add_int(&work->job->reply, extent_size(((struct deletion *)work)->extent) > 0);
     work_finish(work);
 }
 
-static void empty_destination(struct deletion *deletion, size_t destination)
+static void on_destinations_emptied(struct work *work)
 {
-    const struct rule *rule = deletion->work.rule;
-    VEC(size_t) closed = {0};
-    for (size_t p = 0; p < rule->slots.count; p++)
-        if (p % layout_destinations(rule) == destination &&
-            deletion->frozen[layout_origins(rule) > 1 ? p : 0])
-            VEC_PUSH(closed, p);
-    struct step *step = end_add_script(&deletion->work.batch, layout_destination(rule, destination),
-                                       0, &spread_scripts.empty, 1 + closed.count);
-    resp_add_text(&step->request, "");
-    VEC_FOREACH (partition, closed)
-        resp_add_bulk_int(&step->request, (int64_t)*partition);
-    end_finish_script(step);
-    VEC_FREE(closed);
+    for (size_t i = 0; i < work->batch.count; i++)
+        extent_add_destination(&((struct deletion *)work)->extent, batch_reply(&work->batch, i));
+    batch_clear(&work->batch);
+    for (size_t i = 0; i < layout_origins(work->rule); i++)
+        end_add_command(&work->batch, layout_origin(work->rule, i), CALL_REPEATABLE, "UNLINK %b");
+    work_run(work, answer_deletion);
 }
 
-static void on_origins_emptied(struct work *work)
+static void empty_destinations(struct work *work)
 {
-    count_deleted((struct deletion *)work);
     batch_clear(&work->batch);
     for (size_t i = 0; i < layout_destinations(work->rule); i++) {
+        struct end end = layout_destination(work->rule, i);
         if (layout_is_moving(work->rule))
-            empty_destination((struct deletion *)work, i);
+            end_add_call(&work->batch, end, 0, &spread_scripts.empty, "close");
         else
-            end_add_command(&work->batch, layout_partition(work->rule, i), 0, "UNLINK %b");
+            end_add_command(&work->batch, end, 0, "UNLINK %b");
     }
-    work_run(work, on_deleted);
+    work_run(work, on_destinations_emptied);
+}
+
+static void tell_origins(struct work *work, const char *step, void (*then)(struct work *work))
+{
+    batch_clear(&work->batch);
+    for (size_t i = 0; i < layout_origins(work->rule); i++)
+        end_add_call(&work->batch, layout_origin(work->rule, i), 0, &spread_scripts.empty, step);
+    work_run(work, then);
+}
+
+/* One frozen origin shows that every proxy knows of the move, so the others may be frozen too. */
+static void on_origins_tried(struct work *work)
+{
+    size_t frozen = 0;
+    for (size_t i = 0; i < work->batch.count; i++) {
+        struct slice reply = batch_reply(&work->batch, i);
+        resp_next(&reply);
+        ((struct deletion *)work)->extent.at_origins += resp_next(&reply).number;
+        frozen += resp_next(&reply).number || work->rule->frozen;
+    }
+    if (frozen == work->batch.count)
+        empty_destinations(work);
+    else if (frozen)
+        tell_origins(work, "freeze", empty_destinations);
+    else
+        answer_deletion(work);
 }
 
 void whole_delete(struct backend *backend, struct job *job)
 {
-    struct work *work = work_new(sizeof(struct deletion), backend, job);
-    for (size_t i = 0; i < layout_origins(work->rule); i++)
-        end_finish_script(end_add_script(&work->batch, layout_origin(work->rule, i), 0,
-                                         &spread_scripts.empty, 0));
-    work_run(work, on_origins_emptied);
+    tell_origins(work_new(sizeof(struct deletion), backend, job), "try", on_origins_tried);
 }

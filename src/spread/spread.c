@@ -144,7 +144,8 @@ static void on_listed(struct batch *batch)
 {
     struct listing *listing = batch->owner;
     struct slice key = layout_key(listing->rule);
-    if (layout_take_size(batch) && (!listing->type.len || slice_is(listing->type, "hash")) &&
+    if (layout_take_size(batch, listing->rule) &&
+        (!listing->type.len || slice_is(listing->type, "hash")) &&
         (!listing->match || pattern_match(listing->match, key, NULL)))
         bag_add(listing->keys, key);
     listing->position = 0;
@@ -161,11 +162,10 @@ static void list(struct backend *backend, struct listing *listing)
 static void on_counted(struct batch *batch)
 {
     struct tally *tally = batch->owner;
-    int64_t fields = 0;
     for (size_t i = 0; i < batch->count; i++)
-        *(batch_step(batch, i)->tag ? &tally->stored : &fields) +=
-            resp_peek(batch_reply(batch, i)).number;
-    tally->keys = fields > 0 && tally->rule->state != RULE_RETIRED;
+        if (batch_step(batch, i)->tag)
+            tally->stored += resp_peek(batch_reply(batch, i)).number;
+    tally->keys = layout_take_size(batch, tally->rule) > 0;
     tally->done(tally, batch_first_error(batch));
     batch_deinit(batch);
     free(batch);
@@ -201,7 +201,7 @@ static bool measure(UNUSED void *shared, struct backend *backend, const struct r
     bool read = batch_run_checked(&batch, "count the fields", err);
     exposition_add(out, METRIC_SPREAD_FIELDS,
                    (struct slice[]){LABEL_INT(rule->db), layout_key(rule)},
-                   (double)layout_take_size(&batch));
+                   (double)layout_take_size(&batch, rule));
     batch_deinit(&batch);
     return read;
 }

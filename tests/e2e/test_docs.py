@@ -39,4 +39,6 @@ def test_every_kind_of_problem_is_documented():
                      for name in ("verify.c", "inspection.c"))
     kinds = set(re.findall(r'(?:\(struct problem\)\{\s*|report\(\s*inspection,\s+)"(\w+)"', source))
     kinds |= set(*re.findall(r'twice \? "(\w+)" : "(\w+)"', source))
+    kinds |= set(re.findall(r'report\(\s*check,\s+"(\w+)"',
+                            (ROOT / "src" / "spread" / "verify.c").read_text()))
     assert kinds == named_in(table_rows("packing.md", "Checking"))

@@ -72,14 +72,15 @@ DETECTABLE = [entry_in_the_wrong_slot, bucket_of_the_wrong_type, bucket_of_no_ru
 @pytest.mark.storage
 def test_a_healthy_store(keyfold, backend):
     assert keyfold.report(backend, "verify") == {
-        "ok": True, "buckets": 0, "entries": 0, "found": 0, "repaired": 0, "problems": []}
+        "ok": True, "buckets": 0, "entries": 0, "spread_fields": 0, "found": 0,
+        "repaired": 0, "problems": []}
     fill(backend, products(500), "EX", 1000)
     fill(backend, [("large", "x" * 100)])
     keyfold.pack(backend)
     before = snapshot(backend)
     for flags in ([], ["--repair"]):
         assert keyfold.report(backend, "verify", *flags) == {
-            "ok": True, "buckets": len(backend.keys(BUCKETS)), "entries": 500,
+            "ok": True, "buckets": len(backend.keys(BUCKETS)), "entries": 500, "spread_fields": 0,
             "found": 0, "repaired": 0, "problems": []}
     assert snapshot(backend) == before
 

@@ -1,21 +1,21 @@
 -- The second step, on the hash that fields are moving to. A field that it lacks inherits the
--- frozen value, unless it has been deleted here, or all of its partition has arrived.
+-- frozen value, unless it has been deleted here, or the hash is complete.
 --
 -- keys: the hash, its marks, a key that never exists
--- args: the partition; the command; the words for each field; the number of fields; for each, '+'
---       and its frozen value, or '' if it has none; fields and values
+-- args: the command; the words for each field; the number of fields; for each, '+' and its frozen
+--       value, or '' if it has none; fields and values
 -- result: the command's reply
 --#include backend/lua/include/keys.lua
 --#include spread/lua/include/command.lua
-local hash, marks, name = keys[1], keys[2], args[2]
-local first = 5 + args[4]
-local fields = fields_from(first, args[3])
-local open = call('HEXISTS', marks, 'complete:' .. args[1]) == 0
+local hash, marks, name = keys[1], keys[2], args[1]
+local first = 4 + args[3]
+local fields = fields_from(first, args[2])
+local open = call('HEXISTS', marks, 'complete') == 0
 local values = name == 'hmget' and run(name, first)
 
 for i, field in ipairs(fields) do
-    if open and args[4 + i] ~= '' and call('HEXISTS', marks, '-' .. field) == 0 then
-        local frozen = string.sub(args[4 + i], 2)
+    if open and args[3 + i] ~= '' and call('HEXISTS', marks, '-' .. field) == 0 then
+        local frozen = string.sub(args[3 + i], 2)
         if values then
             values[i] = values[i] or frozen
         elseif call('HSETNX', hash, field, frozen) == 1 then

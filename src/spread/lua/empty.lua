@@ -1,16 +1,23 @@
--- DEL during a move: first on each hash that fields are leaving, and then on each that they are
--- moving to, which is told of the frozen partitions so that nothing read there can still arrive.
+-- The steps of DEL during a move. 'try' empties a hash that fields are leaving, unless it is
+-- frozen, and 'freeze' freezes it. 'close' empties one that they are moving to, and marks it
+-- complete, so that no frozen field counts or can still arrive.
 --
 -- keys: the hash, its marks, a key that never exists
--- args: none for the first; for the second, '' and then those partitions
--- result: {its fields, less those that the other had too; 1 if it is frozen}
+-- args: the step
+-- result: {how many fields it had, 1 if it is frozen} for 'try'; as for look.lua for 'close'
 --#include backend/lua/include/keys.lua
+--#include spread/lua/include/size.lua
 local hash, marks = keys[1], keys[2]
-local result = {call('HLEN', hash) - (call('HGET', marks, 'arrived') or 0),
-                call('HEXISTS', marks, 'frozen')}
-call('UNLINK', hash)
-call('HDEL', marks, 'arrived')
-for i = 2, #args do
-    call('HSET', marks, 'complete:' .. args[i], '')
+if args[1] == 'freeze' then
+    return call('HSET', marks, 'frozen', '')
+elseif args[1] == 'close' then
+    local before = size()
+    call('UNLINK', hash)
+    call('HSET', marks, 'complete', '')
+    return before
 end
-return result
+local fields, frozen = call('HLEN', hash), call('HEXISTS', marks, 'frozen')
+if frozen == 0 then
+    call('UNLINK', hash)
+end
+return {fields, frozen}

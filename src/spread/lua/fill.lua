@@ -1,14 +1,14 @@
 -- Brings frozen fields to the hash that they are moving to, but for those that have been there.
 --
 -- keys: the hash, its marks, a key that never exists
--- args: the partition; fields and values
+-- args: fields and values
 -- result: how many it added
 --#include backend/lua/include/keys.lua
 local hash, marks, added = keys[1], keys[2], 0
-if call('HEXISTS', marks, 'complete:' .. args[1]) == 1 then
+if call('HEXISTS', marks, 'complete') == 1 then
     return 0
 end
-for i = 2, #args, 2 do
+for i = 1, #args, 2 do
     if call('HEXISTS', marks, '-' .. args[i]) == 0 then
         added = added + call('HSETNX', hash, args[i], args[i + 1])
     end

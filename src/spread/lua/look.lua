@@ -2,9 +2,10 @@
 --
 -- keys: the hash, its marks, a key that never exists
 -- args: 1 for the contents, 0 for the size
--- result: {fields and values, the marks' names}; or its fields less those that the other has too
+-- result: {fields and values, the marks' names}, or its size()
 --#include backend/lua/include/keys.lua
+--#include spread/lua/include/size.lua
 if args[1] == '1' then
     return {call('HGETALL', keys[1]), call('HKEYS', keys[2])}
 end
-return call('HLEN', keys[1]) - (call('HGET', keys[2], 'arrived') or 0)
+return size()

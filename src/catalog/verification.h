@@ -1,0 +1,20 @@
+/* What `keyfold verify` gives each feature, and hears from it. */
+#pragma once
+
+#include "catalog/watch.h"
+
+struct problem {
+    const char *kind; /* static, and part of the JSON output */
+    struct slice key;
+    const char *detail;
+    bool repaired;
+};
+
+struct verification {
+    struct watch *watch;
+    bool repair; /* mend what can be mended without guessing at data */
+    /* The problem lasts until this returns. */
+    void (*report)(struct verification *verification, struct problem problem);
+    int64_t buckets, entries; /* of packed keys */
+    int64_t fields;           /* of spread hashes */
+};

@@ -1,0 +1,110 @@
+#include "spread/verify.h"
+
+#include "spread/preflight.h"
+#include "spread/reader.h"
+
+enum { PAGE_FIELDS = 1000 };
+
+struct check {
+    struct verification *verification;
+    const struct rule *rule;
+    struct batch batch;
+};
+
+static void report(struct check *check, const char *kind, struct slice key, const char *format, ...)
+    PRINTF_LIKE(4);
+static void report(struct check *check, const char *kind, struct slice key, const char *format, ...)
+{
+    struct buf detail = {0};
+    va_list args;
+    va_start(args, format);
+    buf_vprintf(&detail, format, args);
+    va_end(args);
+    check->verification->report(check->verification,
+                                (struct problem){kind, key, buf_text(&detail), false});
+    buf_deinit(&detail);
+}
+
+static bool check_fields(struct check *check, size_t partition, struct error *err)
+{
+    const struct rule *rule = check->rule;
+    struct reader reader;
+    bool sound = true;
+    reader_init(&reader, check->batch.backend, rule->db, layout_partition(rule, partition));
+    while (!reader.finished && (sound = reader_next(&reader, PAGE_FIELDS, err))) {
+        for (; reader.pairs.len; resp_next(&reader.pairs)) {
+            struct slice field = resp_next(&reader.pairs).text;
+            check->verification->fields++;
+            if (partition_of(field, rule->slots.count) != partition)
+                report(check, "misplaced_field", end_key(&reader.end),
+                       "the field '%s' belongs in another partition of '%s'; delete it here, and "
+                       "set it through the proxy",
+                       quote(field).text, quote(layout_key(rule)).text);
+        }
+    }
+    reader_deinit(&reader);
+    return sound;
+}
+
+static bool check_partition(struct check *check, size_t partition, struct error *err)
+{
+    struct end end = layout_partition(check->rule, partition);
+    struct slice name = layout_key(check->rule);
+    batch_clear(&check->batch);
+    end_add_command(&check->batch, end, CALL_REPEATABLE, "TYPE %b");
+    end_add_command(&check->batch, end, CALL_REPEATABLE, "PTTL %b");
+    if (!batch_run_checked(&check->batch, "read a partition", err))
+        return false;
+    struct slice type = resp_peek(batch_reply(&check->batch, 0)).text;
+    if (resp_peek(batch_reply(&check->batch, 1)).number >= 0)
+        report(check, "partition_ttl", end_key(&end),
+               "it is a partition of '%s', and has a TTL; PERSIST it", quote(name).text);
+    if (slice_is(type, "hash"))
+        return check_fields(check, partition, err);
+    if (!slice_is(type, "none"))
+        report(check, "wrong_type", end_key(&end),
+               "it is a %s where a partition of '%s' belongs; delete it", quote(type).text,
+               quote(name).text);
+    return true;
+}
+
+/* Holding the catalog keeps `gather` from making the key meanwhile. */
+static bool check_name(struct check *check, struct error *err)
+{
+    struct watch *watch = check->verification->watch;
+    struct catalog *held = watch_hold(watch->current);
+    const struct rule *rule = catalog_rule_by_id(held, check->rule->id);
+    bool stray = false;
+    bool sound =
+        !rule || layout_is_moving(rule) || preflight_find_stray(&check->batch, rule, &stray, err);
+    if (sound && stray)
+        report(check, "stray_key", layout_key(rule),
+               "a direct client has made it beside the spread hash, and the proxy hides it; rename "
+               "or delete it in Redis itself");
+    watch_release(watch, held);
+    return sound;
+}
+
+static bool check_hash(struct verification *verification, const struct rule *rule,
+                       struct error *err)
+{
+    struct backend *backend = verification->watch->backend;
+    struct check check = {verification, .rule = rule};
+    batch_init(&check.batch, backend, backend_own_lane(backend, rule->db, false));
+    bool sound = check_name(&check, err);
+    for (size_t p = 0; sound && p < rule->slots.count; p++)
+        sound = check_partition(&check, p, err);
+    batch_deinit(&check.batch);
+    return sound;
+}
+
+bool verify_spread(struct verification *verification, struct error *err)
+{
+    struct catalog *catalog = catalog_clone(verification->watch->current);
+    bool sound = true;
+    VEC_FOREACH (rule, catalog->rules)
+        if (rule->kind == RULE_SPREAD && rule->state != RULE_RETIRED)
+            sound = sound && check_hash(verification, rule, err);
+    catalog_free(catalog);
+    return sound;
+}
