@@ -230,6 +230,21 @@ class Cluster(_Group):
         self.finish_move(slot, target)
         return target
 
+    def reassign(self, slots: list[int], target: Redis) -> None:
+        """Gives `target` slots that hold no keys, far faster than moving each."""
+        def epochs() -> set[bytes]:
+            return {node.must("CLUSTER", "INFO").split(b"current_epoch:")[1].split()[0]
+                    for node in self.primaries}
+
+        wait_until(lambda: len(epochs()) == 1, "the epochs to agree")
+        # In one step, so that no other node's claim to them comes between.
+        target.admin.pipeline([("MULTI",), ("CLUSTER", "DELSLOTS", *slots),
+                               ("CLUSTER", "ADDSLOTS", *slots), ("CLUSTER", "BUMPEPOCH"),
+                               ("EXEC",)])
+        for slot in slots:
+            self._shard_of_slot[slot] = self.primaries.index(target)
+        self.wait_for_agreement()
+
     def failover(self, primary: Redis, crash: bool = False) -> Redis:
         """Promotes the replica and returns it: in good order, or after killing the primary."""
         replica = self.replica_of.pop(primary)
