@@ -180,8 +180,8 @@ static void on_sizes(struct work *work)
 {
     struct contents *contents = (struct contents *)work;
     size_t partitions = work->batch.count;
-    int64_t sizes[MOST_PARTITIONS], draws[MOST_PARTITIONS] = {0},
-                                    left = layout_take_size(&work->batch, work->rule);
+    int64_t sizes[MOST_PARTITIONS] = {0}, draws[MOST_PARTITIONS] = {0};
+    int64_t left = layout_take_size(&work->batch, work->rule);
     for (size_t p = 0; p < partitions; p++)
         sizes[p] = resp_peek(batch_reply(&work->batch, p)).number;
     bool takes_all = !contents->repeats && contents->wanted >= left;

@@ -57,12 +57,12 @@ bool preflight_headroom(struct batch *batch, const struct rule *rule, int64_t ma
     for (size_t i = 0; i < batch->count; i++)
         bytes += MAX_OF(resp_peek(batch_reply(batch, i)).number, 0);
     /* A table that grows is held twice for a while. */
-    int64_t share = (bytes + bytes / 8) / (int64_t)layout_destinations(rule);
+    bytes += bytes / 8;
     VEC_FOREACH (node, info.nodes) {
         int64_t added = 0;
         for (size_t i = 0; i < layout_destinations(rule); i++)
             if (backend_owner(batch->backend, layout_destination(rule, i).slot) == node->node)
-                added += share;
+                added += bytes / (int64_t)layout_destinations(rule);
         sound = sound && check_node(node, added, governor_limit(&governor, &info, node), err);
     }
     info_deinit(&info);

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from differential.commands import data_commands
+from differential.commands import EXEMPT, data_commands
 from harness import OK, QUEUED, Simple
 from harness.keyfold import ROOT
 from harness.servers import CLIENT_NAME
@@ -34,7 +34,8 @@ def test_the_dry_run_lists_what_is_then_refused(redis, mover):
     assert {"EXPIRE", "RENAME", "COPY", "DUMP", "SORT", "WATCH", "MULTI", "EVAL"} <= refused
 
     mover.run("spread")
-    for name in refused - {"MULTI", "EVAL", "EVALSHA", "FCALL"} | {"GET", "SET", "MSET", "BLPOP"}:
+    elsewhere = {"MULTI", "EVAL", "EVALSHA", "FCALL", *map(str.upper, EXEMPT)}
+    for name in refused - elsewhere | {"GET", "SET", "MSET", "BLPOP"}:
         arity = abs(redis.must("COMMAND", "INFO", name.replace(" ", "|"))[0][1])
         words = [*name.split(), *[KEY] * arity][:arity]
         if name == "MIGRATE":

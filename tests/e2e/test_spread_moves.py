@@ -101,6 +101,19 @@ def test_a_field_is_deleted_once_by_a_del_that_races_with_writes(keyfold, redis)
     mover.assert_spread({b"n": b"%d" % counts[-1]})
 
 
+def test_a_del_that_was_cut_short_lets_the_move_end(keyfold, redis):
+    mover = Mover(keyfold, redis, DATA)
+    mover.start_copying("spread").kill()
+    # What it had done to the one partition that it reached.
+    partition = min(redis.keys(PARTITIONS))
+    deleted = set(redis.must("HKEYS", partition))
+    redis.admin.pipeline([("DEL", partition), ("HSET", b"kf:y" + partition[4:], "complete", "")])
+    left = dict(scan_fields(mover.client))
+    assert not deleted & set(left) and len(left) > 0.9 * len(DATA)
+    mover.run("spread")
+    mover.assert_spread(left)
+
+
 def test_hscan_misses_nothing_when_a_move_begins_or_ends(keyfold, redis):
     mover = Mover(keyfold, redis, DATA)
     scans = []

@@ -134,7 +134,7 @@ class Mover:
         return sum(int(count or 0) for count in counts)
 
     def _await_proxies(self) -> None:
-        if epoch := self.catalog["epoch"]:
-            wait_until(lambda: all(client["name"].endswith(f".{epoch}")
-                                   for node in self.backend.primaries for client in node.clients()
-                                   if "@" in client["name"]), "the proxies to follow")
+        suffix = f".{self.catalog['epoch']}"
+        wait_until(lambda: all(client["name"].endswith(suffix)
+                               for node in self.backend.primaries for client in node.clients()
+                               if "@" in client["name"]), "the proxies to follow")
