@@ -8,13 +8,15 @@
 #include <ini.h>
 
 #include "base/buf.h"
+#include "base/mem.h"
 
-/* inih cuts a title short one byte later. */
-enum { LONGEST_LINE = 1 << 20, LONGEST_SECTION = 48 };
+enum { LARGEST_FILE = 4 << 20 };
 
 struct reader {
-    ini_visitor *visit;
+    struct ini_visitor visitor;
     void *context;
+    struct slice rest; /* of a terminated text */
+    int line;
     struct error *err;
     bool failed;
 };
@@ -24,17 +26,37 @@ static bool starts_comment(struct slice text)
     return text.len && (text.ptr[0] == ';' || text.ptr[0] == '#');
 }
 
+/* Curly quotes and unseen spaces come with text from a web page or a word processor. Taken as part
+ * of a pattern or a name, they would quietly match nothing. */
+static bool has_plain_ends(struct slice text, struct error *err)
+{
+    static const char *const marks[] = {"\u2018", "\u2019", "\u201c", "\u201d",
+                                        "\u201e", "\u00a0", "\u200b"};
+    for (size_t i = 0; i < COUNT_OF(marks); i++) {
+        struct slice mark = slice_of(marks[i]);
+        if (slice_starts(text, mark) ||
+            (text.len > mark.len && slice_equal(slice_from(text, text.len - mark.len), mark)))
+            return FAIL(err, "there is a curly quote or a special space; type a plain one");
+    }
+    return true;
+}
+
+static bool starts_quote(struct slice text)
+{
+    return text.len && (text.ptr[0] == '"' || text.ptr[0] == '\'');
+}
+
 static bool strip(struct slice *value, struct error *err)
 {
     struct slice rest = *value;
-    if (rest.len && (rest.ptr[0] == '"' || rest.ptr[0] == '\'')) {
+    if (starts_quote(rest)) {
         char mark = rest.ptr[0];
         rest = slice_from(rest, 1);
         bool closed = slice_has_byte(rest, mark);
         *value = slice_split(&rest, mark);
         rest = slice_trim(rest);
         return (closed && (!rest.len || starts_comment(rest))) ||
-               FAIL(err, "the value's quotes do not match");
+               FAIL(err, "the quotes do not match");
     }
     size_t len = 0;
     while (len < rest.len &&
@@ -42,7 +64,7 @@ static bool strip(struct slice *value, struct error *err)
              (len ? isspace((unsigned char)rest.ptr[len - 1]) : rest.ptr[0] == ';')))
         len++;
     *value = slice_trim(slice_head(rest, len));
-    return true;
+    return has_plain_ends(*value, err);
 }
 
 static bool expand(struct slice value, struct buf *out, struct error *err)
@@ -68,38 +90,93 @@ static bool expand(struct slice value, struct buf *out, struct error *err)
     return true;
 }
 
-static int on_pair(void *context, const char *section, const char *name, const char *text)
+static int on_pair(void *context, UNUSED const char *section, const char *name, const char *text)
 {
     struct reader *reader = context;
     struct slice value = slice_of(text);
     struct buf expanded = {0};
-    reader->failed =
-        (strlen(section) > LONGEST_SECTION &&
-         !FAIL(reader->err, "a section's title has at most %d bytes", LONGEST_SECTION)) ||
-        !strip(&value, reader->err) || !expand(value, &expanded, reader->err) ||
-        !reader->visit(reader->context, slice_trim(slice_of(section)), slice_of(name),
-                       buf_slice(&expanded), reader->err);
+    reader->failed = !has_plain_ends(slice_of(name), reader->err) || !strip(&value, reader->err) ||
+                     !expand(value, &expanded, reader->err) ||
+                     !reader->visitor.setting(reader->context, slice_of(name), buf_slice(&expanded),
+                                              reader->err);
     buf_deinit(&expanded);
     return !reader->failed;
 }
 
-bool ini_read(const char *path, ini_visitor *visit, void *context, struct error *err)
+/* A heading ends at the first ] that nothing but a comment follows. */
+static bool take_heading(struct reader *reader, struct slice line)
 {
+    size_t end = 1, space = 0;
+    for (; end < line.len; end++)
+        if (line.ptr[end] == ']' &&
+            (end + 1 == line.len || starts_comment(slice_trim(slice_from(line, end + 1)))))
+            break;
+    if (end == line.len)
+        return FAIL(reader->err, "a section's heading must end with ], on a line of its own");
+    struct slice inside = slice_trim(slice_from(slice_head(line, end), 1));
+    while (space < inside.len && !isspace((unsigned char)inside.ptr[space]))
+        space++;
+    struct slice title = slice_trim(slice_from(inside, space));
+    return (starts_quote(title) ? strip(&title, reader->err)
+                                : has_plain_ends(title, reader->err)) &&
+           reader->visitor.section(reader->context, slice_head(inside, space), title, reader->line,
+                                   reader->err);
+}
+
+/* Gives inih its next line. Headings are taken here, since inih cuts long ones short, ignores what
+ * follows them, and does not report one that has no settings. */
+static char *next_line(char *out, int room, void *context)
+{
+    struct reader *reader = context;
+    if (!reader->rest.len)
+        return NULL;
+    struct slice line = slice_head(reader->rest, strcspn(reader->rest.ptr, "\r\n"));
+    struct slice after = slice_from(reader->rest, line.len);
+    reader->rest = slice_from(after, slice_starts(after, SLICE("\r\n")) ? 2 : after.len > 0);
+    reader->line++;
+
+    struct slice bom = SLICE("\ufeff");
+    line = slice_trim(slice_from(line, slice_starts(line, bom) ? bom.len : 0));
+    bool heading = slice_starts(line, SLICE("["));
+    reader->failed = heading && !take_heading(reader, line);
+    snprintf(out, (size_t)room, "%.*s", SLICE_ARG(heading ? SLICE("") : line));
+    return reader->failed ? NULL : out;
+}
+
+static bool parse(struct reader *reader)
+{
+    if (slice_has_byte(reader->rest, '\0')) {
+        reader->line = 1;
+        return FAIL(reader->err, "the file is UTF-16, or not text; save it as UTF-8");
+    }
     ini_allow_multiline = false;
     ini_allow_inline_comments = false; /* it would find them inside quotes */
     ini_stop_on_first_error = true;
     ini_use_stack = false;
-    ini_initial_alloc = ini_max_line = LONGEST_LINE;
+    ini_initial_alloc = ini_max_line = LARGEST_FILE + 1;
+    int stopped = ini_parse_stream(next_line, reader, on_pair, reader);
+    return !reader->failed && (!stopped || FAIL(reader->err, "expected [section] or name = value"));
+}
 
+static bool load(const char *path, char *text, size_t *len, struct error *err)
+{
     FILE *file = fopen(path, "re");
     if (!file)
-        return FAIL(err, "cannot read %s: %s", quote(slice_of(path)).text, strerror(errno));
-    struct reader reader = {visit, context, err, false};
-    int line = ini_parse_file(file, on_pair, &reader), cause = ferror(file) ? errno : 0;
+        return FAIL(err, "%s", strerror(errno));
+    *len = fread(text, 1, LARGEST_FILE + 1, file);
+    bool loaded = !ferror(file) || FAIL(err, "%s", strerror(errno));
     fclose(file);
-    if (cause)
-        return FAIL(err, "cannot read %s: %s", quote(slice_of(path)).text, strerror(cause));
-    return line == 0 ||
-           FAIL(err, "%s:%d: %s", quote(slice_of(path)).text, line,
-                reader.failed ? err->text : "expected [section] or name = value, in UTF-8");
+    return loaded && (*len <= LARGEST_FILE || FAIL(err, "it is over %d MB", LARGEST_FILE >> 20));
+}
+
+bool ini_read(const char *path, struct ini_visitor visitor, void *context, struct error *err)
+{
+    char *text = mem_new(LARGEST_FILE + 1);
+    struct reader reader = {visitor, context, {text, 0}, .err = err};
+    struct quoted name = quote(slice_of(path));
+    bool sound = (load(path, text, &reader.rest.len, err) ||
+                  FAIL(err, "cannot read %s: %s", name.text, err->text)) &&
+                 (parse(&reader) || FAIL(err, "%s:%d: %s", name.text, reader.line, err->text));
+    free(text);
+    return sound;
 }

@@ -6,8 +6,13 @@
 #include "base/error.h"
 #include "base/slice.h"
 
-typedef bool ini_visitor(void *context, struct slice section, struct slice name, struct slice value,
-                         struct error *err);
+struct ini_visitor {
+    /* [KIND TITLE], whether or not settings follow. The title may be quoted, or empty. */
+    bool (*section)(void *context, struct slice kind, struct slice title, int line,
+                    struct error *err);
+    bool (*setting)(void *context, struct slice name, struct slice value, struct error *err);
+};
 
 /* Errors start with the file and line, and never quote a value. */
-MUST_CHECK bool ini_read(const char *path, ini_visitor *visit, void *context, struct error *err);
+MUST_CHECK bool ini_read(const char *path, struct ini_visitor visitor, void *context,
+                         struct error *err);

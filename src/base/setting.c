@@ -4,6 +4,7 @@
 #include <ctype.h>
 #include <stdlib.h>
 
+#include "base/suggest.h"
 #include "base/units.h"
 
 const struct setting *setting_find(struct setting_table table, struct slice name)
@@ -23,7 +24,7 @@ const struct setting *setting_find(struct setting_table table, struct slice name
 static bool parse_number(const struct setting *setting, struct slice value, int64_t *number,
                          struct error *err)
 {
-    bool (*parse)(struct slice, int64_t *, struct error *) =
+    bool (*read)(struct slice, int64_t *, struct error *) =
         setting->type == SETTING_SIZE       ? units_parse_size
         : setting->type == SETTING_DURATION ? units_parse_duration
                                             : units_parse_count;
@@ -33,9 +34,9 @@ static bool parse_number(const struct setting *setting, struct slice value, int6
     *number = 0;
     if (slice_is(value, "never") && setting->fallback && slice_is(value, setting->fallback))
         return true;
-    return parse(value, number, err) && ((*number >= setting->least && *number <= setting->most) ||
-                                         FAIL(err, "it must be from %s to %s",
-                                              show(setting->least).text, show(setting->most).text));
+    return read(value, number, err) && ((*number >= setting->least && *number <= setting->most) ||
+                                        FAIL(err, "it must be from %s to %s",
+                                             show(setting->least).text, show(setting->most).text));
 }
 
 static bool parse_switch(struct slice value, bool *on, struct error *err)
@@ -58,7 +59,8 @@ static bool parse_choice(const struct setting *setting, struct slice value, int 
     return FAIL(err, "'%s' is not one of %s", quote(value).text, setting->form);
 }
 
-bool setting_set(void *values, const struct setting *setting, struct slice value, struct error *err)
+static bool parse(void *values, const struct setting *setting, struct slice value,
+                  struct error *err)
 {
     void *field = (char *)values + setting->offset;
     if (setting->type == SETTING_SWITCH)
@@ -74,6 +76,15 @@ bool setting_set(void *values, const struct setting *setting, struct slice value
     free(*(char **)field);
     *(char **)field = value.len ? slice_dup(value) : NULL;
     return true;
+}
+
+bool setting_set(void *values, const struct setting *setting, struct slice value, struct error *err)
+{
+    if (parse(values, setting, value, err))
+        return true;
+    /* A URL under the wrong name must not bring its password into the message. */
+    bool exposed = slice_has_byte(value, '@') && strstr(err->text, quote(value).text);
+    return exposed && FAIL(err, "a URL does not belong here");
 }
 
 bool setting_differs(const void *values, const void *others, const struct setting *setting)
@@ -107,12 +118,22 @@ void setting_table_deinit(struct setting_table table, void *values)
             free(*(char **)((char *)values + setting->offset));
 }
 
+static bool refuse_name(struct setting_table table, struct slice name, struct error *err)
+{
+    struct bag known = {0};
+    SETTINGS_FOREACH (setting, table)
+        bag_add(&known, slice_of(setting->name));
+    suggest_instead("setting", name, &known, err);
+    bag_deinit(&known);
+    return false;
+}
+
 bool setting_table_take(struct setting_table table, void *values, uint64_t *seen, struct slice name,
                         struct slice value, struct error *err)
 {
     const struct setting *setting = setting_find(table, name);
     if (!setting)
-        return FAIL(err, "unknown setting '%s'", quote(name).text);
+        return refuse_name(table, name, err);
     uint64_t bit = UINT64_C(1) << (setting - table.items);
     if (*seen & bit)
         return FAIL(err, "%s is set twice", setting->name);

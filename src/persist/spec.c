@@ -78,25 +78,30 @@ static bool is_name(struct slice text)
     return text.len && text.len <= LONGEST_NAME;
 }
 
-bool persist_specs_take(struct persist_specs *specs, struct slice title, struct slice name,
-                        struct slice value, struct error *err)
+struct persist_spec *persist_specs_open(struct persist_specs *specs, struct slice title, int line,
+                                        struct error *err)
 {
     struct persist_spec *spec = persist_specs_find(specs, title);
-    if (!is_name(title))
-        return FAIL(err, "[persist NAME] needs a name of 1 to %d letters, digits, _, - and .",
-                    LONGEST_NAME);
-    if (!spec && specs->count == MOST_RULES)
-        return FAIL(err, "there may be at most %d persist rules", MOST_RULES);
+    if (!is_name(title)) {
+        error_set(err, "[persist NAME] needs a name of 1 to %d letters, digits, _, - and .",
+                  LONGEST_NAME);
+        return NULL;
+    }
+    if (!spec && specs->count == MOST_RULES) {
+        error_set(err, "there may be at most %d persist rules", MOST_RULES);
+        return NULL;
+    }
     if (!spec) {
         spec = mem_new(sizeof(*spec));
         spec->name = slice_dup(title);
         for (char *at = spec->name; *at; at++)
             *at = (char)tolower((unsigned char)*at);
+        spec->line = line;
         spec->redis_db = -1;
         setting_table_init(persist_settings, spec);
         VEC_PUSH(*specs, spec);
     }
-    return setting_table_take(persist_settings, spec, &spec->seen, name, value, err);
+    return spec;
 }
 
 int spec_column(const struct persist_spec *spec, struct slice name)
@@ -196,10 +201,11 @@ static bool check_pair(const struct persist_spec *a, const struct persist_spec *
                                      a->name, b->name);
 }
 
-bool persist_specs_finish(struct persist_specs *specs, int db, struct error *err)
+bool persist_specs_finish(struct persist_specs *specs, int db, int *line, struct error *err)
 {
     VEC_FOREACH (each, *specs) {
         struct persist_spec *spec = *each;
+        *line = spec->line;
         if (!finish(spec, db, err))
             return FAIL(err, "[persist %s]: %s", spec->name, err->text);
         for (struct persist_spec **other = specs->items; other < each; other++)

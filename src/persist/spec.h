@@ -15,6 +15,7 @@ struct persist_spec {
     bool create_table;
     int64_t redis_db, delay_ms, idle_ms, absent_ms, max_dirty, max_rows_per_s, replicas;
     uint64_t seen;
+    int line; /* of its first heading */
 
     /* What follows from those. */
     struct pattern *pattern;
@@ -31,11 +32,12 @@ struct persist_specs {
 
 extern const struct setting_table persist_settings;
 
-/* One line of the section `title`. */
-MUST_CHECK bool persist_specs_take(struct persist_specs *specs, struct slice title,
-                                   struct slice name, struct slice value, struct error *err);
-/* After the last line. `db` is the one in Redis's URL. */
-MUST_CHECK bool persist_specs_finish(struct persist_specs *specs, int db, struct error *err);
+/* The section `title`, which is added if this is its first heading. */
+struct persist_spec *persist_specs_open(struct persist_specs *specs, struct slice title, int line,
+                                        struct error *err);
+/* After the last line. `db` is the one in Redis's URL. `line` is that of the section at fault. */
+MUST_CHECK bool persist_specs_finish(struct persist_specs *specs, int db, int *line,
+                                     struct error *err);
 void persist_specs_deinit(struct persist_specs *specs);
 bool persist_specs_differ(const struct persist_specs *a, const struct persist_specs *b);
 /* In any letter case. NULL if there is none. */

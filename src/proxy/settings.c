@@ -2,6 +2,7 @@
 
 #include "backend/target.h"
 #include "base/ini.h"
+#include "base/suggest.h"
 
 #define AT(member) offsetof(struct settings, member)
 #define HOUR_MS INT64_C(3600000)
@@ -71,28 +72,71 @@ static const struct setting table[] = {
 };
 const struct setting_table settings_table = {table, COUNT_OF(table)};
 
-struct reading {
-    struct settings *settings;
-    uint64_t seen;
+enum section { SECTION_KEYFOLD, SECTION_PERSIST, SECTION_QUEUE };
+
+static const struct {
+    const char *kind, *heading;
+    const struct setting_table *table;
+} sections[] = {
+    [SECTION_KEYFOLD] = {"keyfold", "[keyfold]", &settings_table},
+    [SECTION_PERSIST] = {"persist", "[persist NAME]", &persist_settings},
+    [SECTION_QUEUE] = {"queue", "[queue NAME]", &queue_settings},
 };
 
-static bool on_line(void *context, struct slice section, struct slice name, struct slice value,
-                    struct error *err)
+struct reading {
+    struct settings *settings;
+    uint64_t seen; /* in [keyfold] */
+    struct {
+        const struct setting_table *table; /* NULL before the first heading */
+        void *values;
+        uint64_t *seen;
+    } section;
+};
+
+static bool enter(struct reading *reading, enum section section, void *values, uint64_t *seen)
+{
+    reading->section.table = sections[section].table;
+    reading->section.values = values;
+    reading->section.seen = seen;
+    return true;
+}
+
+static bool on_section(void *context, struct slice kind, struct slice title, int line,
+                       struct error *err)
 {
     struct reading *reading = context;
-    struct slice title = section,
-                 kind = slice_split(&title, slice_has_byte(title, '\t') ? '\t' : ' ');
-    if (!section.len)
+    struct settings *settings = reading->settings;
+    if (slice_is(kind, sections[SECTION_KEYFOLD].kind))
+        return (!title.len || FAIL(err, "[keyfold] takes no name")) &&
+               enter(reading, SECTION_KEYFOLD, settings, &reading->seen);
+    if (slice_is(kind, sections[SECTION_PERSIST].kind)) {
+        struct persist_spec *spec = persist_specs_open(&settings->persists, title, line, err);
+        return spec && enter(reading, SECTION_PERSIST, spec, &spec->seen);
+    }
+    if (slice_is(kind, sections[SECTION_QUEUE].kind)) {
+        struct queue_policy *policy = queue_policies_open(&settings->queues, title, err);
+        return policy && enter(reading, SECTION_QUEUE, policy, &policy->seen);
+    }
+    struct bag known = {0};
+    for (size_t i = 0; i < COUNT_OF(sections); i++)
+        bag_add(&known, slice_of(sections[i].kind));
+    suggest_instead("section", kind, &known, err);
+    bag_deinit(&known);
+    return false;
+}
+
+static bool on_setting(void *context, struct slice name, struct slice value, struct error *err)
+{
+    struct reading *reading = context;
+    const struct setting_table *here = reading->section.table;
+    if (!here || !setting_find(*here, name))
+        for (size_t i = 0; i < COUNT_OF(sections); i++)
+            if (setting_find(*sections[i].table, name))
+                return FAIL(err, "%s belongs under %s", quote(name).text, sections[i].heading);
+    if (!here)
         return FAIL(err, "settings must come after a [keyfold] line");
-    if (slice_is(section, "keyfold"))
-        return setting_table_take(settings_table, reading->settings, &reading->seen, name, value,
-                                  err);
-    if (slice_is(slice_trim(kind), "persist"))
-        return persist_specs_take(&reading->settings->persists, slice_trim(title), name, value,
-                                  err);
-    if (slice_is(slice_trim(kind), "queue"))
-        return queue_policies_take(&reading->settings->queues, slice_trim(title), name, value, err);
-    return FAIL(err, "unknown section [%s]", quote(section).text);
+    return setting_table_take(*here, reading->section.values, reading->section.seen, name, value,
+                              err);
 }
 
 static bool is_overridden(const struct settings_source *source, const struct setting *setting)
@@ -107,9 +151,10 @@ static bool is_overridden(const struct settings_source *source, const struct set
 static bool finish_rules(struct settings *settings, const char *path, struct error *err)
 {
     struct target target;
+    int line = 0;
     bool sound = target_parse(slice_of(settings->redis), &target, err) &&
-                 (persist_specs_finish(&settings->persists, target.db, err) ||
-                  FAIL(err, "%s: %s", quote(slice_of(path)).text, err->text));
+                 (persist_specs_finish(&settings->persists, target.db, &line, err) ||
+                  FAIL(err, "%s:%d: %s", quote(slice_of(path)).text, line, err->text));
     target_deinit(&target);
     return sound;
 }
@@ -120,7 +165,8 @@ bool settings_load(struct settings *settings, const struct settings_source *sour
     *settings = (struct settings){0};
     struct reading reading = {.settings = settings};
     setting_table_init(settings_table, settings);
-    if (source->file && !ini_read(source->file, on_line, &reading, err))
+    if (source->file &&
+        !ini_read(source->file, (struct ini_visitor){on_section, on_setting}, &reading, err))
         return false;
 
     const struct setting *redis = setting_find(settings_table, SLICE("redis"));

@@ -3,6 +3,8 @@
 #define AT(member) offsetof(struct queue_policy, member)
 #define DAY_MS INT64_C(86400000)
 
+enum { MOST_SECTIONS = 10000 };
+
 static const struct setting table[] = {
     {"count", SETTING_COUNT, AT(count), "1", "jobs that a claim takes", .least = 1,
      .most = QUEUE_MOST_CLAIMED},
@@ -41,18 +43,24 @@ const struct queue_policy *queue_policy_for(const struct queue_policies *policie
     return policy ? policy : &defaults;
 }
 
-bool queue_policies_take(struct queue_policies *policies, struct slice title, struct slice name,
-                         struct slice value, struct error *err)
+struct queue_policy *queue_policies_open(struct queue_policies *policies, struct slice title,
+                                         struct error *err)
 {
     struct queue_policy *policy = find(policies, title);
-    if (!title.len)
-        return FAIL(err, "[queue NAME] needs the queue's name");
+    if (!title.len || title.len > QUEUE_LONGEST_NAME) {
+        error_set(err, "[queue NAME] needs a name of 1 to %d bytes", QUEUE_LONGEST_NAME);
+        return NULL;
+    }
+    if (!policy && policies->count == MOST_SECTIONS) {
+        error_set(err, "there may be at most %d queue sections", MOST_SECTIONS);
+        return NULL;
+    }
     if (!policy) {
         VEC_PUSH(*policies, defaults);
         policy = &policies->items[policies->count - 1];
         policy->name = slice_dup(title);
     }
-    return setting_table_take(queue_settings, policy, &policy->seen, name, value, err);
+    return policy;
 }
 
 void queue_policies_deinit(struct queue_policies *policies)

@@ -28,9 +28,9 @@ struct queue_policies {
 
 extern const struct setting_table queue_settings;
 
-/* One line of the section `title`. */
-MUST_CHECK bool queue_policies_take(struct queue_policies *policies, struct slice title,
-                                    struct slice name, struct slice value, struct error *err);
+/* The section `title`, which is added if this is its first heading. The next call may move it. */
+struct queue_policy *queue_policies_open(struct queue_policies *policies, struct slice title,
+                                         struct error *err);
 void queue_policies_deinit(struct queue_policies *policies);
 bool queue_policies_differ(const struct queue_policies *a, const struct queue_policies *b);
 /* The queue's section, or the defaults. */

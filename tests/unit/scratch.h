@@ -19,11 +19,16 @@ static inline int scratch_remove(void **state UNUSED)
 }
 
 /* Replaces the file's contents, and returns its path. */
-static inline const char *scratch_write(const char *text)
+static inline const char *scratch_write_bytes(struct slice bytes)
 {
     FILE *file = fopen(scratch_path, "w");
     assert_non_null(file);
-    assert_true(fputs(text, file) >= 0);
+    assert_int_equal(fwrite(bytes.ptr, 1, bytes.len, file), bytes.len);
     assert_int_equal(fclose(file), 0);
     return scratch_path;
+}
+
+static inline const char *scratch_write(const char *text)
+{
+    return scratch_write_bytes(slice_of(text));
 }

@@ -61,6 +61,45 @@ TEST(a_file_may_be_written_loosely)
     assert_null(settings.tls_cert);
 }
 
+TEST(every_kind_of_section_may_be_written_loosely_and_twice)
+{
+    assert_true(load("[Persist\t\"Events\"]\r\n"
+                     "\tMATCH\t= 'event:*'  \r\n"
+                     "\tOn-Delete = EVICT\r\n"
+                     "  [ QUEUE  Push ] ; its name keeps its case\r\n"
+                     "  Lease = \"5s\"\r\n"
+                     "[keyfold]\r\nthreads = 2\r\n"
+                     "[persist events]\r\ndatabase = sqlite:e.db\r\ntable = \"My events\"\r\n"
+                     "[queue Push]\r\ncount = 7\r\n"
+                     "[keyfold]\r\ntimeout = 1s\r\n",
+                     NULL, NULL));
+    assert_int_equal(settings.persists.count, 1);
+    const struct persist_spec *spec = settings.persists.items[0];
+    assert_string_equal(spec->name, "events");
+    assert_string_equal(spec->match, "event:*");
+    assert_string_equal(spec->table_name, "My events");
+    assert_int_equal(spec->on_delete, ON_DELETE_EVICT);
+    assert_int_equal(queue_policy_for(&settings.queues, SLICE("Push"))->lease_ms, 5000);
+    assert_int_equal(queue_policy_for(&settings.queues, SLICE("Push"))->count, 7);
+    assert_int_equal(queue_policy_for(&settings.queues, SLICE("push"))->count, 1);
+    assert_int_equal(settings.threads, 2);
+    assert_int_equal(settings.timeout_ms, 1000);
+}
+
+TEST(a_section_takes_any_name_that_a_queue_may_have)
+{
+    struct buf name = {0}, text = {0};
+    add_repeated(&name, "q", QUEUE_LONGEST_NAME);
+    buf_printf(&text, "[queue %s]\ncount = 7\n", buf_text(&name));
+    assert_true(load(buf_text(&text), NULL, NULL));
+    assert_int_equal(queue_policy_for(&settings.queues, buf_slice(&name))->count, 7);
+    buf_printf(&text, "[queue %sq]\n", buf_text(&name));
+    assert_false(load(buf_text(&text), NULL, NULL));
+    assert_mentions(err.text, ":3: [queue NAME] needs a name of 1 to 256 bytes");
+    buf_deinit(&name);
+    buf_deinit(&text);
+}
+
 TEST(the_flag_beats_the_file_and_the_file_beats_the_environment)
 {
     const char *file = "[keyfold]\nredis = redis://file\n";
@@ -80,9 +119,23 @@ TEST(the_flag_beats_the_file_and_the_file_beats_the_environment)
 TEST(mistakes_are_named_and_passwords_are_not)
 {
     static const char *const cases[][2] = {
-        {"threads = 2", ":1: settings must come after a [keyfold] line"},
-        {"[proxy]\nthreads = 2", ":2: unknown section [proxy]"},
-        {"[keyfold]\nthread = 2", ":2: unknown setting 'thread'"},
+        {"threads = 2", ":1: threads belongs under [keyfold]"},
+        {"hunter2 = 2", ":1: settings must come after a [keyfold] line"},
+        {"[keyfold]\n#[persist a]\nmatch = a:*", ":3: match belongs under [persist NAME]"},
+        {"[proxy]\nthreads = 2", ":1: unknown section 'proxy'"},
+        {"[keyfold]\n[presist a]", ":2: unknown section 'presist'; did you mean 'persist'?"},
+        {"[keyfold main]", ":1: [keyfold] takes no name"},
+        {"[persist]", ":1: [persist NAME] needs a name"},
+        {"[queue]", ":1: [queue NAME] needs a name"},
+        {"[keyfold]\n\n[persist a]\n[queue q]", ":3: [persist a]: match is required"},
+        {"\n[persist a]\nmatch = a:*\n[persist A]", ":2: [persist a]: database is required"},
+        {"[queue q]\ncount = 1\n[queue q]\ncount = 2", ":4: count is set twice"},
+        {"[queue q]\nlaese = 1s", ":2: unknown setting 'laese'; did you mean 'lease'?"},
+        {"[persist a]\ntabel = t", ":2: unknown setting 'tabel'; did you mean 'table'?"},
+        {"[keyfold]\nthread = 2", ":2: unknown setting 'thread'; did you mean 'threads'?"},
+        {"[keyfold]\nsentinel_password =\nhunter2==", ":3: unknown setting"},
+        {"[keyfold]\nlisten = redis://:hunter2@host:1", ":2: listen: "},
+        {"[keyfold]\ntimeout = redis://:hunter2@host", ":2: timeout: a URL does not belong"},
         {"[keyfold]\npassword = hunter2", ":2: unknown setting 'password'"},
         {"[keyfold]\nmax_bulk = 1\nMAX-BULK = 1", ":3: max_bulk is set twice"},
         {"[keyfold]\nthreads = 0", "threads: it must be from 1 to 256"},
@@ -129,6 +182,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(defaults_need_no_file),
         cmocka_unit_test(a_file_may_be_written_loosely),
+        cmocka_unit_test(every_kind_of_section_may_be_written_loosely_and_twice),
+        cmocka_unit_test(a_section_takes_any_name_that_a_queue_may_have),
         cmocka_unit_test(the_flag_beats_the_file_and_the_file_beats_the_environment),
         cmocka_unit_test(mistakes_are_named_and_passwords_are_not),
         cmocka_unit_test(each_setting_changes_itself_alone),
