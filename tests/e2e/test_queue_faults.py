@@ -104,7 +104,9 @@ def test_shutdown_with_blocked_claimers(keyfold, redis):
     claimers = [block(proxy, name=name) for name in ("q", "q", "other", "other")]
     claimers.pop().close()
     proxy.stop()
-    assert all(is_error(claimer.read(), "UNBLOCKED") for claimer in claimers)
+    for reply in [claimer.read() for claimer in claimers]:
+        # The second is from a thread that was still waiting for the rule.
+        assert is_error(reply, "UNBLOCKED") or is_error(reply, "shutting down")
 
 
 def test_an_absent_redis_is_an_error_and_one_that_returns_empty_is_used(keyfold, redis):

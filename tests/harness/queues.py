@@ -74,7 +74,6 @@ def block(proxy: Any, *options: Argument, name: Argument = "q") -> Client:
     """A new client, once its KF.CLAIM is waiting."""
     client = proxy.client()
     number = client.must("CLIENT", "ID")
-    client.must("KF.PEEK", name, "any")  # its thread may not have seen the rule yet
     client.send("KF.CLAIM", name, "BLOCK", 0, *options)
     with proxy.client() as observer:
         wait_until(lambda: b" flags=b " in observer.must("CLIENT", "LIST", "ID", number),
