@@ -8,11 +8,14 @@ import { createInterface } from "node:readline";
 import { setTimeout as sleep } from "node:timers/promises";
 import { CONTENDERS, payloadOf } from "./contenders.js";
 
-const BATCH = 1000;
-const BATCHES_IN_FLIGHT = 4;
+// Bulk work comes from this many connections, each with one batch in flight.
+const PRODUCERS = 16;
+const BATCH = 250;
 
 const [name, host, port] = process.argv.slice(2);
-const contender = CONTENDERS[name]({ host, port: Number(port) });
+const connect = () => CONTENDERS[name]({ host, port: Number(port) });
+const producers = Array.from({ length: PRODUCERS }, connect);
+const [contender] = producers;
 
 function idOf(number) {
   const hex = createHash("md5").update(String(number)).digest("hex");
@@ -52,8 +55,8 @@ const TASKS = {
     const jobs = jobsOf(range(first, end), wait, span);
     const start = performance.now();
     let next = 0;
-    await Promise.all(range(0, BATCHES_IN_FLIGHT).map(async () => {
-      while (next < jobs.length) await contender[method](jobs.slice(next, (next += BATCH)));
+    await Promise.all(producers.map(async (producer) => {
+      while (next < jobs.length) await producer[method](jobs.slice(next, (next += BATCH)));
     }));
     return secondsSince(start);
   },

@@ -167,7 +167,7 @@ def rates(keys: int, runs: int) -> Iterator[Row]:
               for _ in range(runs)]
     for operation, target in [("schedule", 4), ("cancel", 3), ("claim and ack", 6)]:
         ours, theirs = (statistics.median(run[operation] for run in each) for each in zip(*rounds))
-        yield Row(operation, f"{ours / theirs:.1f} ×: {ours:,.0f} against {theirs:,.0f}/s",
+        yield Row(operation, f"{ours / theirs:.2f} ×: {ours:,.0f} against {theirs:,.0f}/s",
                   f"at least {target}", ours / theirs >= target)
 
 
