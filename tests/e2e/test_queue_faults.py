@@ -23,6 +23,14 @@ def ids_on(node):
     return {id for key in node.keys("kf:q:*:j:*") for id in node.must("HKEYS", key)}
 
 
+def schedule_with_scripts_loaded(queue):
+    """So that the claim that a pause holds back is the one that runs."""
+    other = Queue(queue.client, "other")
+    other.fill([b"a"])
+    other.take(1)
+    queue.fill([b"a"])
+
+
 class Worker:
     """A step that takes a few jobs and acknowledges them, and carries on after errors."""
 
@@ -71,7 +79,7 @@ def test_a_killed_proxys_jobs_come_again_and_its_receipts_are_stale(keyfold, red
 def test_a_claim_whose_client_has_gone_costs_no_attempt(keyfold, redis, config):
     proxy = keyfold.serve(redis, config=config)
     queue = Queue(proxy.client(), "once")
-    queue.fill([b"a"])
+    schedule_with_scripts_loaded(queue)
     redis.must("CLIENT", "PAUSE", 20_000, "WRITE")
     claimer = block(proxy, name="once")
     wait_until(lambda: redis.info("clients")["blocked_clients"] != "0", "the script to be held")
@@ -83,7 +91,7 @@ def test_a_claim_whose_client_has_gone_costs_no_attempt(keyfold, redis, config):
 
 def test_a_claim_that_a_node_answers_late_costs_no_attempt(keyfold, cluster, config):
     queue = Queue(keyfold.serve(cluster, config=config).client(), "once")
-    queue.fill([b"a"])
+    schedule_with_scripts_loaded(queue)
     [node] = filter(ids_on, cluster.primaries)
     node.must("CLIENT", "PAUSE", 20_000, "WRITE")
     wait_until(lambda: queue.claim() == [] and node.info("clients")["blocked_clients"] != "0")
