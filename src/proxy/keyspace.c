@@ -6,7 +6,7 @@
 #include "proxy/scan.h"
 #include "resp/write.h"
 
-enum { DEFAULT_COUNT = 10, KEYS_EFFORT = 1000, RANDOM_TRIES = 16, LONGEST_GLOB = 64 * 1024 };
+enum { DEFAULT_COUNT = 10, KEYS_EFFORT = 1000, RANDOM_TRIES = 16, MOST_COUNTS = 4, LONGEST_GLOB = 64 * 1024 };
 
 bool keyspace_is_plain(const struct request *request)
 {
@@ -206,21 +206,32 @@ struct sizing {
     struct request *request;
     struct tally tally;
     size_t next_rule;
-    int64_t size;
+    int64_t hidden; /* keys in the rules' own, less those */
+    int64_t stored; /* before the rules were counted */
+    int counts;
 };
 
+static void on_tally(struct tally *tally, struct slice error);
+
+/* The rules' own keys come and go in the background, so a count during which the number stored has
+ * changed is taken again. Not where that means visiting every bucket. */
 static void on_stored_sizes(struct batch *batch)
 {
     struct request *request = batch->owner;
     struct sizing *sizing = request->state;
+    int64_t stored = 0;
+    int most = catalog_has_kind(request->job.catalog, RULE_PACK) ? 1 : MOST_COUNTS;
     for (size_t i = 0; i < batch->count; i++)
-        sizing->size +=
-            resp_peek(batch_reply(batch, i)).number * (batch_step(batch, i)->call.node ? 1 : -1);
-    if (batch_first_error(batch).len)
-        buf_add(&request->job.reply, batch_first_error(batch));
-    else
-        resp_add_int(&request->job.reply, MAX_OF(sizing->size, 0));
-    request_finish(request);
+        stored += resp_peek(batch_reply(batch, i)).number * (batch_step(batch, i)->call.node ? 1 : -1);
+    if (batch_first_error(batch).len) {
+        request_reply(request, batch_first_error(batch));
+    } else if (request->job.catalog->rules.count && sizing->counts < most && (!sizing->counts || stored != sizing->stored)) {
+        *sizing = (struct sizing){request, .stored = stored, .counts = sizing->counts + 1};
+        on_tally(&sizing->tally, SLICE(""));
+    } else {
+        resp_add_int(&request->job.reply, MAX_OF(stored + sizing->hidden, 0));
+        request_finish(request);
+    }
 }
 
 static void count_stored(struct request *request)
@@ -246,7 +257,7 @@ static void on_tally(struct tally *tally, struct slice error)
         request_reply(request, error);
         return;
     }
-    sizing->size += tally->keys - tally->stored;
+    sizing->hidden += tally->keys - tally->stored;
     while (sizing->next_rule < catalog->rules.count) {
         const struct rule *rule = &catalog->rules.items[sizing->next_rule++];
         if (rule->db == request->job.lane->db || rule->kind == RULE_QUEUES) {
@@ -262,7 +273,7 @@ void keyspace_size(struct request *request)
 {
     struct sizing *sizing = request_new_state(request, sizeof(*sizing), free);
     sizing->request = request;
-    on_tally(&sizing->tally, SLICE(""));
+count_stored(request);
 }
 
 /* FLUSHDB and FLUSHALL */
