@@ -5,7 +5,16 @@
 #include "backend/partitions.h"
 #include "resp/write.h"
 
-enum { PARCEL_ERRANDS = 256, PARCEL_BYTES = 128 << 10, SPARE_PARCELS = 512, KEPT_BYTES = 16 << 10 };
+enum {
+    PARCEL_ERRANDS = 256,
+    PARCEL_BYTES = 128 << 10,
+    SPARE_PARCELS = 512,
+    KEPT_BYTES = 16 << 10,
+    /* Starting a script costs as much as four jobs in it. While Redis has this many to get through,
+     * more would only wait there, so they wait here and grow. */
+    CROWD = 16,
+    PATIENCE_MS = 4,
+};
 
 /* One run of a script. */
 struct parcel {
@@ -22,8 +31,10 @@ struct courier {
     struct backend *backend;
     struct parcel *open[MOST_PARTITIONS], *spare;
     size_t spares;
-    VEC(size_t) partitions; /* those that have had an open parcel in this turn */
+    VEC(size_t) partitions; /* those that have had an open parcel since all were sent */
+    size_t in_flight;
     struct task send;
+    struct timer patience;
 };
 
 bool receipt_parse(struct slice receipt, struct errand *errand)
@@ -52,6 +63,8 @@ static void on_reply(struct call *call, enum call_outcome outcome, struct slice 
         reply = SLICE("-ERR keyfold: Redis's reply has the wrong shape\r\n");
     VEC_FOREACH (errand, parcel->errands)
         (*errand)->done(*errand, outcome, whole ? resp_take(&results) : reply);
+    if (--courier->in_flight < CROWD && courier->partitions.count)
+        loop_defer(courier->backend->loop, &courier->send, TASK_EARLY);
     parcel->errands.count = parcel->bytes = 0;
     buf_reset(&parcel->request, KEPT_BYTES);
     if (courier->spares < SPARE_PARCELS) {
@@ -98,19 +111,30 @@ static void send_parcel(struct parcel *parcel)
         add_errand(&parcel->request, *errand);
     partition_end(&parcel->request);
     parcel->call.request = buf_slice(&parcel->request);
+    parcel->courier->in_flight++;
     backend_send(parcel->courier->backend, &parcel->call);
 }
 
-static void on_turn_end(struct task *task)
+static void send_open(struct timer *patience)
 {
-    struct courier *courier = CONTAINER_OF(task, struct courier, send);
+    struct courier *courier = CONTAINER_OF(patience, struct courier, patience);
     struct parcel *parcel, *next;
+    timer_stop(patience);
     VEC_FOREACH (partition, courier->partitions) {
         LL_FOREACH_SAFE (courier->open[*partition], parcel, next)
             send_parcel(parcel);
         courier->open[*partition] = NULL;
     }
     courier->partitions.count = 0;
+}
+
+static void on_turn_end(struct task *task)
+{
+    struct courier *courier = CONTAINER_OF(task, struct courier, send);
+    if (courier->in_flight < CROWD)
+        send_open(&courier->patience);
+    else if (!timer_running(&courier->patience))
+        timer_start(&courier->patience, PATIENCE_MS);
 }
 
 static struct parcel *open_parcel(struct courier *courier, size_t partition)
@@ -161,12 +185,14 @@ struct courier *courier_new(struct backend *backend)
     struct courier *courier = mem_new(sizeof(*courier));
     courier->backend = backend;
     courier->send.run = on_turn_end;
+    timer_init(&courier->patience, backend->loop, send_open);
     return courier;
 }
 
 void courier_free(struct courier *courier)
 {
     struct parcel *parcel, *next;
+    timer_stop(&courier->patience);
     LL_FOREACH_SAFE (courier->spare, parcel, next)
         parcel_free(parcel);
     VEC_FREE(courier->partitions);

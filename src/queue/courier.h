@@ -1,5 +1,5 @@
-/* Takes operations on single jobs to their partitions. Those of one kind that a turn of the loop
- * brings for one partition share a run of its script. It belongs to the thread of its backend. */
+/* Takes operations on single jobs to their partitions. Those of one kind that gather for one
+ * partition share a run of its script. It belongs to the thread of its backend. */
 #pragma once
 
 #include "queue/partition.h"
