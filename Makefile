@@ -35,7 +35,7 @@ demo: all
 	@$(WITH_HARNESS) examples/demo.py
 
 # make bench SECTIONS="throughput persist" runs some sections, or groups of them:
-#   pack: memory scale resident speed throughput recipe
+#   pack: memory scale resident speed throughput recipe analyze
 #   persist: loss dirty drain expiry lag
 #   cluster: even rebalance rates cost waiting lateness burst
 # KEYS=100000 scales them down, from the million that the targets are set for.

@@ -6,11 +6,12 @@ import os
 import statistics
 from typing import Iterator, NamedTuple, Optional
 
+import analyzing
 import evenness
 import queueing
 import saving
 import throughput as gets
-from harness import Redis
+from harness import Cluster, Redis
 from packing import DATA_SETS, packing, recipe_bytes
 from probe import p99 as p99_of
 from savers import Persist, Recipe
@@ -83,6 +84,19 @@ def recipe(keys: int, runs: int) -> Iterator[Row]:
     """The hand-made recipe, {keys:,} keys: hashes named by key prefix, raw fields"""
     for data_set in DATA_SETS:
         yield Row(data_set.pattern, f"{recipe_bytes(data_set, keys):.1f} B a key", "reported")
+
+
+def analyze(keys: int, runs: int) -> Iterator[Row]:
+    """The saving that analyze predicts against pack's, for half of {keys:,} keys; and its time"""
+    for kind, shapes in [(Redis, analyzing.SHAPES), (Cluster, analyzing.CLUSTER_SHAPES)]:
+        for shape in shapes:
+            result = analyzing.outcome(kind, shape, keys // 2)
+            yield Row(shape.__name__.replace("_", " ") + (", Cluster" if kind is Cluster else ""),
+                      f"{result.error:+.1%}: {result.predicted / 2**20:.1f} MB against "
+                      f"{result.saved / 2**20:.1f}", "within 10%", abs(result.error) <= 0.10)
+    small, large = analyzing.seconds([keys, 10 * keys], rounds=2 * runs - 1)
+    yield Row(f"time on {10 * keys:,} keys", f"{large / small:.2f} ×: {large:.2f} s, against "
+              f"{small:.2f} on a tenth", "at most 2", large / small <= 2)
 
 
 def loss(keys: int, runs: int) -> Iterator[Row]:
@@ -214,7 +228,7 @@ def burst(keys: int, runs: int) -> Iterator[Row]:
                       *(("at most 10 ms", over == 0) if name == "keyfold" else ()))
 
 
-GROUPS = {"pack": (memory, scale, resident, speed, throughput, recipe),
+GROUPS = {"pack": (memory, scale, resident, speed, throughput, recipe, analyze),
           "persist": (loss, dirty, drain, expiry, lag),
           "cluster": (even, rebalance, rates, cost, waiting, lateness, burst)}
 CHOICES = {**GROUPS, **{each.__name__: (each,) for group in GROUPS.values() for each in group}}

@@ -19,10 +19,11 @@ CORES = len(os.sched_getaffinity(0))
 # An end-to-end test spends two thirds of its time waiting for a server's timers.
 WORKERS = min(3 * CORES, 16)
 
-# The variable that names one's own binary, and where scripts/setup puts it otherwise.
+# The tests' marker, the variable that names one's own binary, and where scripts/setup puts it.
 OTHER_SERVERS = {
-    "Redis 8": ("KEYFOLD_REDIS8", ".servers/redis8/bin/redis-server"),
-    "Valkey 9": ("KEYFOLD_VALKEY9", ".servers/valkey9/bin/valkey-server"),
+    "Redis 6.2": ("oldest", "KEYFOLD_REDIS6", ".servers/redis6/bin/redis-server"),
+    "Redis 8": ("storage", "KEYFOLD_REDIS8", ".servers/redis8/bin/redis-server"),
+    "Valkey 9": ("storage", "KEYFOLD_VALKEY9", ".servers/valkey9/bin/valkey-server"),
 }
 
 
@@ -121,11 +122,11 @@ def e2e(tally: Tally) -> None:
 
 
 def storage(tally: Tally) -> None:
-    for name, (variable, installed) in OTHER_SERVERS.items():
-        title = f"storage tests on {name}"
+    for name, (marker, variable, installed) in OTHER_SERVERS.items():
+        title = f"{marker} tests on {name}"
         if os.environ.get(variable) or Path(installed).exists():
             program = os.environ.get(variable) or str(ROOT / installed)
-            pytest(tally, title, "-m", "storage", KEYFOLD_TEST_SERVER=program)
+            pytest(tally, title, "-m", marker, KEYFOLD_TEST_SERVER=program)
             continue
         tally.begin(title)
         advice = f"needs micromamba to install {name}, or {variable}=/path/to/your/server"

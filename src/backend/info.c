@@ -9,33 +9,33 @@ static int64_t number(struct slice text, const char *name)
     return slice_int_or(resp_info_field(text, name), 0);
 }
 
-static bool read_once(struct backend *backend, int db, struct cluster_info *info, struct error *err)
+struct node_info info_parse(struct node *node, int db, struct slice text)
 {
     char db_name[16];
     snprintf(db_name, sizeof(db_name), "db%d", db);
+    return (struct node_info){
+        .node = node,
+        .used_memory = number(text, "used_memory"),
+        .rss = number(text, "used_memory_rss"),
+        .maxmemory = number(text, "maxmemory"),
+        .system_memory = number(text, "total_system_memory"),
+        .keys = slice_int_or(resp_pair_field(resp_info_field(text, db_name), ',', "keys"), 0),
+        .evicts_any = number(text, "maxmemory") &&
+                      slice_starts(resp_info_field(text, "maxmemory_policy"), SLICE("allkeys")),
+        .forked = number(text, "rdb_bgsave_in_progress") || number(text, "aof_rewrite_in_progress"),
+    };
+}
+
+static bool read_once(struct backend *backend, int db, struct cluster_info *info, struct error *err)
+{
     struct batch batch;
     batch_init(&batch, backend, backend->control);
     batch_add_primaries(&batch, CALL_REPEATABLE, "INFO memory persistence keyspace");
     bool read = batch_run_checked(&batch, "read INFO", err);
     info->nodes.count = 0;
-    for (size_t i = 0; read && i < batch.count; i++) {
-        struct slice text = resp_peek(batch_reply(&batch, i)).text;
-        VEC_PUSH(info->nodes,
-                 (struct node_info){
-                     .node = batch_step(&batch, i)->call.node,
-                     .used_memory = number(text, "used_memory"),
-                     .rss = number(text, "used_memory_rss"),
-                     .maxmemory = number(text, "maxmemory"),
-                     .system_memory = number(text, "total_system_memory"),
-                     .keys = slice_int_or(
-                         resp_pair_field(resp_info_field(text, db_name), ',', "keys"), 0),
-                     .evicts_any =
-                         number(text, "maxmemory") &&
-                         slice_starts(resp_info_field(text, "maxmemory_policy"), SLICE("allkeys")),
-                     .forked = number(text, "rdb_bgsave_in_progress") ||
-                               number(text, "aof_rewrite_in_progress"),
-                 });
-    }
+    for (size_t i = 0; read && i < batch.count; i++)
+        VEC_PUSH(info->nodes, info_parse(batch_step(&batch, i)->call.node, db,
+                                         resp_peek(batch_reply(&batch, i)).text));
     batch_deinit(&batch);
     return read;
 }

@@ -16,6 +16,8 @@ struct cluster_info {
     VEC(struct node_info) nodes; /* in the order of the primaries */
 };
 
+/* From the text of INFO. */
+struct node_info info_parse(struct node *node, int db, struct slice text);
 /* Replaces what `info` held. All zeroes is an empty one. */
 MUST_CHECK bool info_read(struct backend *backend, int db, struct cluster_info *info,
                           struct error *err);

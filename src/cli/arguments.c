@@ -20,6 +20,7 @@ static const struct {
     {FLAG_REPAIR, "repair", NULL, "mend what can be mended without guessing at data"},
     {FLAG_ALL, "all", NULL,
      "also write the keys that count as saved, such as those older than the rule"},
+    {FLAG_HTML, "html", "FILE", "also write the report as one page with charts"},
     {FLAG_JSON, "json", NULL, "print one JSON document"},
 };
 
@@ -81,6 +82,8 @@ static bool take_flag(struct arguments *arguments, enum flag flag, const char *v
     if (flag == FLAG_EXCLUDE || flag == FLAG_ALLOW_DIRECT)
         bag_add(flag == FLAG_EXCLUDE ? &arguments->excludes : &arguments->allowed_direct,
                 slice_of(value));
+    if (flag == FLAG_HTML)
+        arguments->html = value;
     if (flag == FLAG_RATE)
         return units_parse_count(slice_of(value), &arguments->rate, err) &&
                (arguments->rate || FAIL(err, "it must be at least 1"));
@@ -134,13 +137,15 @@ static bool take_operand(struct arguments *arguments, const struct subcommand *s
 {
     if (!subcommand->operand)
         return count == 0 || FAIL(err, "it takes only options");
+    if (count == 0 && subcommand->operand[0] == '[')
+        return true;
     if (count != 1)
         return FAIL(err,
                     count ? "it takes one %s; put it in quotes, or the shell may expand it"
                           : "it needs a %s",
                     subcommand->operand);
     arguments->operand = words[0];
-    return strcmp(subcommand->operand, "PATTERN") != 0 || check_pattern(words[0], err);
+    return !strstr(subcommand->operand, "PATTERN") || check_pattern(words[0], err);
 }
 
 int arguments_parse(struct arguments *arguments, const struct subcommand *subcommand, int argc,

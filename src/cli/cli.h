@@ -17,11 +17,12 @@ enum flag {
     FLAG_REPAIR = 1 << 6,
     FLAG_SERVE_SETTINGS = 1 << 7,
     FLAG_ALL = 1 << 8,
+    FLAG_HTML = 1 << 9,
 };
 
 struct arguments {
     struct settings_source source;
-    const char *operand;
+    const char *operand, *html;
     unsigned given; /* flags */
     struct bag excludes, allowed_direct;
     int64_t rate, max_rss;
@@ -38,7 +39,7 @@ struct tool {
 
 struct subcommand {
     const char *name;
-    const char *operand; /* "PATTERN", or NULL if it takes none */
+    const char *operand; /* "PATTERN", "[PATTERN]", or NULL if it takes none */
     const char *summary, *example;
     unsigned flags;
     /* One of the two: the first returns the exit status, and the second is given a connection. */
@@ -46,9 +47,9 @@ struct subcommand {
     bool (*work)(struct tool *tool, const struct arguments *arguments, struct error *err);
 };
 
-extern const struct subcommand serve_subcommand, pack_subcommand, unpack_subcommand,
-    flush_subcommand, unpersist_subcommand, spread_subcommand, gather_subcommand, verify_subcommand,
-    status_subcommand;
+extern const struct subcommand serve_subcommand, analyze_subcommand, pack_subcommand,
+    unpack_subcommand, flush_subcommand, unpersist_subcommand, spread_subcommand, gather_subcommand,
+    verify_subcommand, status_subcommand;
 
 /* Returns -1 if the subcommand is to run, or else the exit status. Needs arguments_deinit() either
  * way. */

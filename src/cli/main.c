@@ -4,9 +4,9 @@
 #include "cli/cli.h"
 
 static const struct subcommand *const subcommands[] = {
-    &serve_subcommand,  &pack_subcommand,      &unpack_subcommand,
-    &flush_subcommand,  &unpersist_subcommand, &spread_subcommand,
-    &gather_subcommand, &verify_subcommand,    &status_subcommand,
+    &analyze_subcommand, &serve_subcommand,     &pack_subcommand,   &unpack_subcommand,
+    &flush_subcommand,   &unpersist_subcommand, &spread_subcommand, &gather_subcommand,
+    &verify_subcommand,  &status_subcommand,
 };
 
 static void print_usage(FILE *out)
@@ -15,7 +15,7 @@ static void print_usage(FILE *out)
           "Usage: keyfold COMMAND [OPTIONS]\n\n",
           out);
     for (size_t i = 0; i < COUNT_OF(subcommands); i++)
-        fprintf(out, "  %-9s %-7s %s\n", subcommands[i]->name,
+        fprintf(out, "  %-9s %-9s %s\n", subcommands[i]->name,
                 subcommands[i]->operand ? subcommands[i]->operand : "", subcommands[i]->summary);
     fputs("\n`keyfold COMMAND --help` gives a command's options, and `keyfold --version` the "
           "version.\n",

@@ -34,7 +34,9 @@ void conditions_ask(struct batch *batch, bool with_config)
         batch_step(batch, i)->tag = ASKS_INFO;
     if (with_config)
         batch_add_primaries(batch, CALL_REPEATABLE,
-                            "CONFIG GET hash-max-listpack-* notify-keyspace-events");
+                            backend_has_version(batch->backend, 7)
+                                ? "CONFIG GET hash-max-listpack-* notify-keyspace-events"
+                                : "CONFIG GET hash-max-ziplist-*");
 }
 
 static void digest_info(struct slice text, struct conditions *conditions)
@@ -54,11 +56,18 @@ static void lower_to(uint16_t *limit, int64_t value)
     *limit = (uint16_t)MAX_OF(MIN_OF(*limit, value), 0);
 }
 
+/* `analyze` also reads Redis 6.2, where the limits have their old names. */
+static bool find_limit(struct slice reply, const char *name, const char *old_name, int64_t *limit)
+{
+    return slice_to_int(resp_peek(resp_map_get(reply, name)).text, limit) ||
+           slice_to_int(resp_peek(resp_map_get(reply, old_name)).text, limit);
+}
+
 static bool digest_config(struct slice reply, struct conditions *conditions)
 {
     int64_t entries, value;
-    if (!slice_to_int(resp_peek(resp_map_get(reply, "hash-max-listpack-entries")).text, &entries) ||
-        !slice_to_int(resp_peek(resp_map_get(reply, "hash-max-listpack-value")).text, &value))
+    if (!find_limit(reply, "hash-max-listpack-entries", "hash-max-ziplist-entries", &entries) ||
+        !find_limit(reply, "hash-max-listpack-value", "hash-max-ziplist-value", &value))
         return false;
     lower_to(&conditions->max_entries, entries);
     lower_to(&conditions->max_value, value);

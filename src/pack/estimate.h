@@ -1,8 +1,8 @@
 /* What moving a rule's keys would do to each node, from a sample. It only reads, and it waits. */
 #pragma once
 
-#include "backend/info.h"
 #include "pack/conditions.h"
+#include "pack/forecast.h"
 
 struct estimate {
     VEC(struct node_estimate {
@@ -15,6 +15,11 @@ struct estimate {
     int64_t matching; /* keys that the rule covers, whether or not they can move */
     int64_t sampled;
 };
+
+struct limits estimate_limits(struct conditions conditions, const struct rule *rule);
+/* Goes on with a draw until enough of its names are the rule's, or it is over. */
+MUST_CHECK bool estimate_draw(struct draw *draw, struct batch *batch, const struct rule *rule,
+                              struct error *err);
 
 MUST_CHECK bool estimate_packing(struct backend *backend, const struct rule *rule,
                                  struct conditions conditions, const struct cluster_info *info,

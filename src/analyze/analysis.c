@@ -1,0 +1,300 @@
+#include "analyze/analysis.h"
+
+#include "analyze/families.h"
+#include "analyze/giants.h"
+#include "catalog/prefix.h"
+#include "catalog/store.h"
+#include "pack/codec.h"
+#include "resp/write.h"
+
+enum {
+    /* Over all nodes, though each gets a twentieth at least. */
+    DRAWN = 100 * 1000,
+    MOST_DRAWN = 400 * 1000, /* for a pattern that is rare */
+    MEASURED = 20 * 1000,
+    LEAST_MEASURED = 200, /* of a family */
+    MOST_SHARING = 20,
+
+    LEAST_SAVING = 256 << 10,
+};
+
+static double node_share(const struct analysis *analysis, double budget)
+{
+    return budget / (double)MIN_OF(analysis->servers.count, MOST_SHARING);
+}
+
+static void show(struct analysis *analysis, const char *activity, int64_t done, double total)
+{
+    analysis->progress.activity = activity;
+    analysis->progress.done = done;
+    analysis->progress.total = (int64_t)total;
+    analysis->progress.show(&analysis->progress);
+}
+
+/* Reading */
+
+/* The copy in slot 0 is always there. */
+static bool read_catalog(struct analysis *analysis, struct error *err)
+{
+    struct batch batch;
+    struct own_key key = catalog_key(0);
+    batch_init(&batch, analysis->backend, analysis->backend->control);
+    resp_add_command(&batch_add(&batch, 0, CALL_REPEATABLE)->request, "GET %b", OWN_KEY_SLICE(key));
+    batch_run(&batch);
+    struct resp_item copy = resp_peek(batch_reply(&batch, 0));
+    if (copy.type == RESP_ERROR)
+        error_set(&analysis->catalog_refusal, "%s", quote(copy.text).text);
+    if (copy.type == RESP_STRING)
+        analysis->catalog = catalog_parse(copy.text, err);
+    else if (slice_contains(copy.text, SLICE("reserved for keyfold")))
+        error_set(err, "that is a keyfold proxy; give analyze the Redis behind it");
+    else
+        analysis->catalog = catalog_new();
+    batch_deinit(&batch);
+    return analysis->catalog;
+}
+
+static struct limits limits_at(const struct analysis *analysis, size_t max_value)
+{
+    struct conditions conditions = analysis->conditions;
+    conditions.max_value = (uint16_t)max_value;
+    return estimate_limits(
+        conditions, &(struct rule){.max_field = MIN_OF(conditions.max_value, CODEC_MAX_FIELD),
+                                   .max_value = conditions.max_value,
+                                   .max_entries = conditions.max_entries});
+}
+
+static bool draw_names(struct analysis *analysis, struct batch *batch, struct draw *draw,
+                       struct error *err)
+{
+    int64_t enough = (int64_t)node_share(analysis, DRAWN);
+    while (!draw_is_over(draw) && (draw->seen <= enough || !draw_is_fair(draw))) {
+        if (!draw_page(draw, batch, err))
+            return false;
+        show(analysis, "sampling names", draw->seen, (double)enough);
+    }
+    if (!analysis->pattern)
+        return true;
+    struct rule rule = {.pattern = pattern_new(slice_of(analysis->pattern), err)};
+    bool sound = rule.pattern && estimate_draw(draw, batch, &rule, err);
+    pattern_free(rule.pattern);
+    return sound;
+}
+
+static void deal_names(struct analysis *analysis, size_t node, const struct bag *names)
+{
+    for (size_t i = 0; i < bag_count(names); i++) {
+        struct family *family =
+            &analysis->families.items[families_find(analysis, bag_at(names, i))];
+        bag_add(&family->portions[node].names, bag_at(names, i));
+        family->names_drawn++;
+        analysis->foreign_keys |=
+            family->verdict == VERDICT_OWN && !prefix_is_own(bag_at(names, i));
+    }
+}
+
+static bool sample_names(struct analysis *analysis, struct batch *batch, struct error *err)
+{
+    size_t nodes = analysis->servers.count;
+    struct draw *draws = mem_new(nodes * sizeof(*draws));
+    double *scales = mem_new(nodes * sizeof(*scales)), mean_scale = 0;
+    bool sound = true;
+    for (size_t node = 0; sound && node < nodes; node++) {
+        draw_init(&draws[node], &analysis->servers.items[node],
+                  (int64_t)node_share(analysis, analysis->pattern ? MOST_DRAWN : DRAWN));
+        sound = draw_names(analysis, batch, &draws[node], err);
+        scales[node] = draw_finish(&draws[node]);
+        mean_scale += scales[node] / (double)nodes;
+        analysis->outlooks[node].drawn = (int64_t)bag_count(&draws[node].names);
+        analysis->outlooks[node].complete = draws[node].complete;
+    }
+    if (sound)
+        families_found(analysis, draws, mean_scale);
+    for (size_t node = 0; node < nodes; node++) {
+        if (sound)
+            deal_names(analysis, node, &draws[node].names);
+        VEC_FOREACH (family, analysis->families)
+            family->portions[node].scale = scales[node];
+        draw_deinit(&draws[node]);
+    }
+    free(draws);
+    free(scales);
+    return sound;
+}
+
+/* Families are measured in proportion to their numbers, and a small one still well enough. */
+static void measure(struct analysis *analysis, struct batch *batch, size_t node)
+{
+    double budget = node_share(analysis, MEASURED);
+    int64_t done = 0;
+    VEC_FOREACH (family, analysis->families) {
+        struct portion *portion = &family->portions[node];
+        double share =
+            (double)bag_count(&portion->names) / (double)MAX_OF(analysis->outlooks[node].drawn, 1);
+        if (analysis->pattern && !family->hidden)
+            share = 1;
+        portion->scale *= sample_thin(&portion->names, MAX_OF(budget * share, LEAST_MEASURED));
+        if (family_is_one_key(family))
+            portion->scale = 1;
+        sample_measure(batch, &analysis->servers.items[node], family->pattern, &portion->names,
+                       &portion->specimens, &analysis->key_refusal);
+        portion->sampled = (int64_t)portion->specimens.count;
+        giants_take(analysis, (size_t)(family - analysis->families.items), node);
+        show(analysis, "measuring keys", done += portion->sampled, budget);
+    }
+}
+
+/* Forecasting */
+
+static struct forecast forecast_portion(const struct analysis *analysis,
+                                        const struct family *family, size_t node,
+                                        struct limits limits)
+{
+    const struct portion *portion = &family->portions[node];
+    if (family->rule && family->rule->kind == RULE_PACK)
+        limits.field = (size_t)family->rule->max_field;
+    return forecast_make(&analysis->servers.items[node], limits, &portion->specimens,
+                         portion->scale);
+}
+
+static void forecast_node(struct analysis *analysis, size_t node)
+{
+    double unexplained = (double)analysis->servers.items[node].data_bytes;
+    VEC_FOREACH (family, analysis->families) {
+        family->portions[node].forecast =
+            forecast_portion(analysis, family, node, analysis->limits);
+        unexplained -= family->portions[node].forecast.bytes;
+    }
+    analysis->outlooks[node].unexplained = unexplained;
+}
+
+/* Where every key's size is a multiple of 16, only the total can show the finer size classes: the
+ * keys would add up to more than the server holds. */
+static void forecast_within_total(struct analysis *analysis, size_t node)
+{
+    struct footprint *server = &analysis->servers.items[node];
+    forecast_node(analysis, node);
+    if (!server->knows_quantum &&
+        analysis->outlooks[node].unexplained < -2 * (double)server->info.keys) {
+        server->quantum = 8;
+        forecast_node(analysis, node);
+    }
+}
+
+static bool can_be_packed(const struct family *family)
+{
+    return family->rule ? family->rule->kind == RULE_PACK && family->rule->state < RULE_DRAINING
+                        : family->verdict != VERDICT_OWN;
+}
+
+static bool is_worth_it(double saving, double bytes)
+{
+    return saving >= MAX_OF(LEAST_SAVING, bytes / 10);
+}
+
+static double saving_on(const struct analysis *analysis, size_t node,
+                        const struct forecast *forecast)
+{
+    const struct footprint *server = &analysis->servers.items[node];
+    bool first_rule = !analysis->catalog->rules.count && forecast->keys[FATE_PACKED];
+    return forecast_saving(server, forecast) - (first_rule ? FOOTPRINT_FIRST_RULE : 0);
+}
+
+/* The lowest limit that brings most of what any would. */
+static void try_higher_limits(const struct analysis *analysis, struct family *family)
+{
+    static const size_t limits[] = {CODEC_MAX_ENTRY, 512, 256, 128};
+    double before = MAX_OF(family->saving, 0), best = 0;
+    for (size_t i = 0; i < COUNT_OF(limits) && limits[i] > analysis->limits.entry; i++) {
+        double saving = 0;
+        for (size_t node = 0; node < analysis->servers.count; node++) {
+            struct forecast forecast =
+                forecast_portion(analysis, family, node, limits_at(analysis, limits[i]));
+            saving += saving_on(analysis, node, &forecast);
+        }
+        best = MAX_OF(best, saving - before);
+        if (is_worth_it(saving - before, family->total.bytes) && saving - before >= 0.8 * best) {
+            family->better_limit = limits[i];
+            family->better_saving = saving;
+        }
+    }
+}
+
+static void judge(const struct analysis *analysis, struct family *family)
+{
+    for (size_t node = 0; node < analysis->servers.count; node++) {
+        struct portion *portion = &family->portions[node];
+        portion->saving = can_be_packed(family) ? saving_on(analysis, node, &portion->forecast) : 0;
+        family->saving += portion->saving;
+        forecast_add(&family->total, &portion->forecast);
+    }
+    const double *keys = family->total.keys;
+    if (can_be_packed(family) && keys[FATE_LONG_NAME] + keys[FATE_LONG_VALUE])
+        try_higher_limits(analysis, family);
+    if (family->verdict != VERDICT_EXCLUDED && can_be_packed(family) &&
+        is_worth_it(family->saving, family->total.freed))
+        family->verdict = VERDICT_PACK;
+    else if (family->verdict == VERDICT_PACK)
+        family->verdict = 2 * keys[FATE_PACKED] > forecast_keys(&family->total)
+                              ? VERDICT_TOO_FEW
+                              : VERDICT_UNPACKABLE;
+}
+
+static void sum_up_nodes(struct analysis *analysis)
+{
+    struct cluster_info cluster = {0};
+    VEC_FOREACH (server, analysis->servers)
+        VEC_PUSH(cluster.nodes, server->info);
+    for (size_t node = 0; node < analysis->servers.count; node++) {
+        struct node_outlook *outlook = &analysis->outlooks[node];
+        const struct node_info *info = &analysis->servers.items[node].info;
+        struct forecast all = {0};
+        VEC_FOREACH (family, analysis->families)
+            if (family->verdict == VERDICT_PACK && !family->hidden)
+                forecast_add(&all, &family->portions[node].forecast);
+        outlook->saving = saving_on(analysis, node, &all);
+        /* Pages go back only when every key on them has gone, which is near the end. */
+        outlook->peak_rss = (double)info->rss + all.added.bytes;
+        outlook->rss_limit = governor_limit(&(struct governor){0}, &cluster, info);
+    }
+    info_deinit(&cluster);
+}
+
+bool analysis_run(struct analysis *analysis, struct error *err)
+{
+    struct backend *backend = analysis->backend;
+    if (!footprint_read(backend, analysis->db, &analysis->servers, err) ||
+        !conditions_read(backend, false, &analysis->conditions, err) ||
+        !read_catalog(analysis, err))
+        return false;
+    analysis->limits = limits_at(analysis, analysis->conditions.max_value);
+    analysis->outlooks = mem_new(analysis->servers.count * sizeof(*analysis->outlooks));
+
+    struct batch batch;
+    batch_init(&batch, backend, backend_own_lane(backend, analysis->db, false));
+    bool sound = sample_names(analysis, &batch, err);
+    for (size_t node = 0; sound && node < analysis->servers.count; node++) {
+        measure(analysis, &batch, node);
+        forecast_within_total(analysis, node);
+        sound = giants_account(analysis, &batch, node, err);
+    }
+    batch_deinit(&batch);
+    if (!sound)
+        return false;
+    VEC_FOREACH (family, analysis->families)
+        judge(analysis, family);
+    families_keep_apart(analysis);
+    sum_up_nodes(analysis);
+    return true;
+}
+
+void analysis_deinit(struct analysis *analysis)
+{
+    families_free(analysis);
+    VEC_FOREACH (giant, analysis->giants)
+        buf_deinit(&giant->name);
+    VEC_FREE(analysis->giants);
+    catalog_free(analysis->catalog);
+    free(analysis->outlooks);
+    VEC_FREE(analysis->servers);
+}

@@ -1,0 +1,80 @@
+/* `keyfold analyze`: sorts a sample of the keys into families, and forecasts what packing each
+ * would save. It sends no write, needs no more than +@read +@connection +info and a Cluster's
+ * +cluster|nodes, and does the same amount of work however many keys there are. It waits. */
+#pragma once
+
+#include "catalog/governor.h"
+#include "pack/estimate.h"
+
+enum verdict {
+    VERDICT_PACK,
+    VERDICT_TOO_FEW,    /* its buckets would cost about what they save */
+    VERDICT_UNPACKABLE, /* most of its keys would stay native */
+    VERDICT_RULED,      /* it is packed, persisted or spread already */
+    VERDICT_EXCLUDED,   /* a rule leaves it out on purpose */
+    VERDICT_OWN,        /* keys under kf: that belong to no family */
+};
+
+/* A family's keys on one node. */
+struct portion {
+    struct bag names;
+    struct specimens specimens; /* one for each name, until the giants are taken out */
+    double scale;               /* how many keys each stands for */
+    int64_t sampled;
+    struct forecast forecast;
+    double saving;
+};
+
+struct family {
+    struct pattern *pattern;
+    struct bag excludes;     /* that `pack` needs to keep it apart from other families */
+    const struct rule *rule; /* the one that it is under, or NULL */
+    enum verdict verdict;
+    bool hidden; /* it is outside the pattern that was asked about */
+    size_t names_drawn;
+    struct portion *portions; /* one for each node */
+
+    struct forecast total;
+    double saving;       /* if it alone were packed */
+    size_t better_limit; /* a hash-max-listpack-value that would save much more, or 0 */
+    double better_saving;
+};
+
+/* A key so big that to scale it up with its family would be a wild guess. */
+struct giant {
+    struct buf name;
+    struct specimen specimen;
+    size_t family, node;
+    double weight; /* how many such keys it counts as */
+};
+
+struct node_outlook {
+    int64_t drawn;
+    bool complete;      /* every name was drawn */
+    double unexplained; /* data that no family accounts for */
+    /* If every family that is worth it were packed. */
+    double saving, peak_rss;
+    int64_t rss_limit; /* at which `pack` stops by default, or 0 */
+};
+
+struct analysis {
+    struct backend *backend;
+    int db;
+    const char *pattern; /* the one family to look at, or NULL to discover them */
+    struct progress progress;
+
+    /* Results. */
+    struct footprints servers;
+    struct node_outlook *outlooks; /* one for each server */
+    struct conditions conditions;
+    struct limits limits;
+    struct catalog *catalog;
+    VEC(struct family) families; /* a key is in the first that takes it */
+    VEC(struct giant) giants;
+    bool foreign_keys;                         /* an application uses keyfold's prefix */
+    struct error catalog_refusal, key_refusal; /* empty unless something could not be read */
+};
+
+/* Needs analysis_deinit() either way. */
+MUST_CHECK bool analysis_run(struct analysis *analysis, struct error *err);
+void analysis_deinit(struct analysis *analysis);

@@ -1,0 +1,303 @@
+#include "analyze/discover.h"
+
+#include <ctype.h>
+
+#include "analyze/token.h"
+
+enum {
+    FEW_WORDS = 24, /* more in one place are data, and not names */
+    POPULAR = 8,
+    FEW_ATTRIBUTES = 3,
+    FILLS_ITS_BUCKETS = 100 * 1000, /* keys */
+    LEAST_STEMMED = 4,
+    /* These keep a pattern within the limits of a rule. */
+    MOST_CAPTURES = 8,
+    LONGEST_PATTERN = 120,
+};
+
+/* Names that have followed one pattern so far. */
+struct set {
+    struct token *tokens;
+    size_t count;
+};
+
+struct place {
+    size_t captures;
+    bool first, after_wildcard;
+};
+
+struct search {
+    double scale;
+    struct buf pattern;
+    struct bag found;
+    VEC(size_t) counts; /* of the names behind each */
+};
+
+static void explore(struct search *search, struct set set, struct place place);
+
+/* Sets */
+
+static int by_class(const struct token *a, const struct token *b)
+{
+    if (a->kind != b->kind)
+        return a->kind < b->kind ? -1 : 1;
+    if (a->kind == TOKEN_HEX)
+        return (a->len < b->len) - (a->len > b->len);
+    return a->kind <= TOKEN_STEM ? slice_compare(token_text(a), token_text(b)) : 0;
+}
+
+static int by_class_and_name(const void *a, const void *b)
+{
+    const struct token *x = a, *y = b;
+    int order = by_class(x, y);
+    return order || x->kind != TOKEN_STEM ? order : slice_compare(x->rest, y->rest);
+}
+
+static void sort(struct set set)
+{
+    for (size_t i = 1; i < set.count; i++)
+        if (by_class_and_name(&set.tokens[i - 1], &set.tokens[i]) > 0) {
+            qsort(set.tokens, set.count, sizeof(*set.tokens), by_class_and_name);
+            return;
+        }
+}
+
+/* Takes the names that are alike off the front of a sorted set. */
+static bool take_group(struct set *rest, struct set *group)
+{
+    size_t count = 0;
+    while (count < rest->count && !by_class(rest->tokens, &rest->tokens[count]))
+        count++;
+    *group = (struct set){rest->tokens, count};
+    *rest = (struct set){rest->tokens + count, rest->count - count};
+    return count;
+}
+
+static void set_kind(struct set set, enum token_kind kind)
+{
+    for (size_t i = 0; i < set.count; i++)
+        set.tokens[i].kind = kind;
+}
+
+/* Deciding what the next tokens are */
+
+static size_t count_words(struct set group)
+{
+    size_t count = 1;
+    for (size_t i = 1; i < group.count; i++)
+        count +=
+            !slice_equal(token_word(group.tokens[i - 1].rest), token_word(group.tokens[i].rest));
+    return count;
+}
+
+/* A stem is real if it starts many different words, and goes on while they all have one letter. */
+static void settle_stems(struct set set, struct place place)
+{
+    sort(set);
+    for (struct set rest = set, group; take_group(&rest, &group);) {
+        if (group.tokens->kind != TOKEN_STEM)
+            continue;
+        struct slice first = group.tokens->rest, last = group.tokens[group.count - 1].rest;
+        size_t len = group.tokens->len;
+        bool real = count_words(group) >= LEAST_STEMMED &&
+                    (group.count * 10 >= set.count || (place.first && !group.tokens->guessed));
+        while (len < MIN_OF(first.len, last.len) && first.ptr[len] == last.ptr[len] &&
+               isalpha((unsigned char)first.ptr[len]))
+            len++;
+        for (size_t i = 0; i < group.count; i++) {
+            group.tokens[i].kind = TOKEN_WORD;
+            group.tokens[i].len = real ? len : token_word(group.tokens[i].rest).len;
+        }
+    }
+}
+
+struct vocabulary {
+    size_t words, popular;
+};
+
+static bool is_name(const struct search *search, struct set group, struct set set,
+                    struct place place, struct vocabulary vocabulary)
+{
+    bool common = group.count * 20 >= set.count && group.count > 1;
+    if (place.first)
+        return common || vocabulary.words <= DISCOVER_MOST_PATTERNS ||
+               (group.count >= POPULAR && vocabulary.popular <= DISCOVER_MOST_PATTERNS);
+    /* Each rule has buckets of its own, so an object's many attributes pack better as one. */
+    bool attribute =
+        place.after_wildcard || (place.captures && group.tokens->len == group.tokens->rest.len);
+    if (attribute && vocabulary.words > FEW_ATTRIBUTES)
+        return (double)group.count * search->scale >= FILLS_ITS_BUCKETS;
+    return common || set.count == 1 || (vocabulary.words <= FEW_WORDS && group.count > 1);
+}
+
+static void settle_words(const struct search *search, struct set set, struct place place)
+{
+    struct vocabulary vocabulary = {0};
+    size_t wild = 0;
+    sort(set);
+    for (struct set rest = set, group; take_group(&rest, &group);) {
+        vocabulary.words += group.tokens->kind == TOKEN_WORD;
+        vocabulary.popular += group.tokens->kind == TOKEN_WORD && group.count >= POPULAR;
+    }
+    for (struct set rest = set, group; take_group(&rest, &group);) {
+        if (group.tokens->kind == TOKEN_WORD &&
+            !(is_name(search, group, set, place, vocabulary) && token_can_be_typed(group.tokens)))
+            set_kind(group, TOKEN_ANY);
+        wild += group.tokens->kind == TOKEN_ANY ? group.count : 0;
+    }
+    /* Base64 and binary ids start with punctuation now and then. */
+    for (struct set rest = set, group; take_group(&rest, &group);) {
+        if (group.tokens->kind == TOKEN_SEPARATOR && group.count * 20 < wild)
+            set_kind(group, TOKEN_ANY);
+    }
+}
+
+/* Behind a prefix, ids of mixed kinds are one family. With no prefix, their kind is all that tells
+ * families apart. */
+static void settle_ids(struct set set, struct place place)
+{
+    size_t ids = 0, wild = 0;
+    for (size_t i = 0; i < set.count; i++) {
+        ids += set.tokens[i].kind > TOKEN_STEM;
+        wild += set.tokens[i].kind == TOKEN_ANY;
+    }
+    sort(set);
+    for (struct set rest = set, group; take_group(&rest, &group);) {
+        bool distinct = place.first ? group.count * 20 >= wild : group.count * 100 >= ids * 99;
+        if (group.tokens->kind > TOKEN_STEM && !distinct)
+            set_kind(group, TOKEN_ANY);
+    }
+}
+
+/* Writing patterns */
+
+static void add_literal(struct buf *pattern, struct slice text)
+{
+    for (size_t i = 0; i < text.len; i++) {
+        /* A dash in front would make it an option. */
+        if (strchr("*?[\\<", text.ptr[i]) || (text.ptr[i] == '-' && !pattern->len))
+            buf_add_byte(pattern, '\\');
+        buf_add_byte(pattern, text.ptr[i]);
+    }
+}
+
+/* Two wildcards at the end, around a separator, say no more than one. */
+static struct slice simplified(struct slice pattern)
+{
+    while (pattern.len >= 3) {
+        const char *tail = pattern.ptr + pattern.len - 3;
+        if (tail[0] != '*' || tail[1] == '\\' || tail[2] != '*' ||
+            (pattern.len > 3 && tail[-1] == '\\'))
+            break;
+        pattern.len -= 2;
+    }
+    return pattern;
+}
+
+static void emit(struct search *search, struct set set)
+{
+    if (search->pattern.len) {
+        bag_add(&search->found, simplified(buf_slice(&search->pattern)));
+        VEC_PUSH(search->counts, set.count);
+    }
+}
+
+/* The plain text, from a separator on, that all the names end with. */
+static struct slice common_ending(struct set set)
+{
+    struct slice ending = set.tokens->rest;
+    for (size_t i = 0; i < set.count; i++) {
+        struct slice rest = set.tokens[i].rest;
+        size_t len = 0;
+        while (len < MIN_OF(MIN_OF(ending.len, rest.len), TOKEN_LONGEST_WORD / 2) &&
+               isprint((unsigned char)rest.ptr[rest.len - len - 1]) &&
+               rest.ptr[rest.len - len - 1] == ending.ptr[ending.len - len - 1])
+            len++;
+        ending = slice_from(ending, ending.len - len);
+    }
+    return slice_from(ending, token_word(ending).len);
+}
+
+static bool goes_on_alike(struct set set)
+{
+    struct slice next = slice_head(set.tokens->rest, 1);
+    for (size_t i = 0; i < set.count; i++)
+        if (!slice_starts(set.tokens[i].rest, next))
+            return false;
+    return next.len && !token_word(next).len;
+}
+
+static void follow(struct search *search, struct set group, struct place place)
+{
+    struct token token = *group.tokens;
+    size_t mark = search->pattern.len;
+    if (token.kind != TOKEN_END && (place.captures >= MOST_CAPTURES || mark > LONGEST_PATTERN))
+        token.kind = TOKEN_ANY;
+    for (size_t i = 0; i < group.count; i++)
+        group.tokens[i].rest = slice_from(group.tokens[i].rest, group.tokens[i].len);
+    if (token.kind <= TOKEN_STEM)
+        add_literal(&search->pattern, token_text(&token));
+    else if (token.kind == TOKEN_HEX)
+        buf_printf(&search->pattern, "<hex:%zu>", token.len);
+    else
+        buf_add(&search->pattern, token.kind == TOKEN_UUID  ? SLICE("<uuid>")
+                                  : token.kind == TOKEN_INT ? SLICE("<int>")
+                                                            : SLICE("*"));
+    bool ends = token.kind == TOKEN_ANY && (place.captures >= MOST_CAPTURES ||
+                                            mark > LONGEST_PATTERN || !goes_on_alike(group));
+    if (ends)
+        add_literal(&search->pattern, common_ending(group));
+    if (ends || token.kind == TOKEN_END)
+        emit(search, group);
+    else
+        explore(search, group,
+                (struct place){place.captures + (token.kind > TOKEN_STEM),
+                               .after_wildcard = place.after_wildcard || token.kind == TOKEN_ANY});
+    search->pattern.len = mark;
+}
+
+static void explore(struct search *search, struct set set, struct place place)
+{
+    tokens_read(set.tokens, set.count);
+    settle_stems(set, place);
+    settle_words(search, set, place);
+    settle_ids(set, place);
+    sort(set);
+    for (struct set rest = set, group; take_group(&rest, &group);)
+        follow(search, group, place);
+}
+
+static int descending(const void *a, const void *b)
+{
+    size_t x = *(const size_t *)a, y = *(const size_t *)b;
+    return (x < y) - (x > y);
+}
+
+static void keep_commonest(const struct search *search, struct bag *patterns)
+{
+    size_t count = search->counts.count, too_few = 0;
+    if (count > DISCOVER_MOST_PATTERNS) {
+        size_t *ranked = mem_new(count * sizeof(*ranked));
+        memcpy(ranked, search->counts.items, count * sizeof(*ranked));
+        qsort(ranked, count, sizeof(*ranked), descending);
+        too_few = ranked[DISCOVER_MOST_PATTERNS];
+        free(ranked);
+    }
+    for (size_t i = 0; i < count; i++)
+        if (search->counts.items[i] > too_few)
+            bag_add(patterns, bag_at(&search->found, i));
+}
+
+void discover_patterns(const struct bag *names, double scale, struct bag *patterns)
+{
+    struct search search = {.scale = scale};
+    struct set set = {mem_new((bag_count(names) + 1) * sizeof(struct token)), bag_count(names)};
+    for (size_t i = 0; i < set.count; i++)
+        set.tokens[i].rest = bag_at(names, i);
+    explore(&search, set, (struct place){.first = true});
+    keep_commonest(&search, patterns);
+    free(set.tokens);
+    buf_deinit(&search.pattern);
+    bag_deinit(&search.found);
+    VEC_FREE(search.counts);
+}

@@ -1,0 +1,273 @@
+"""`keyfold analyze`: what it finds, what it predicts, and that it only reads."""
+
+import random
+import re
+import subprocess
+from html.parser import HTMLParser
+
+import pytest
+
+from harness import Redis, wait_until
+from harness.forecasts import fill, follow_advice, hex_ids, one_tag, with_ttls
+from harness.keyfold import binary
+from harness.servers import CLIENT_NAME
+from harness.wire import is_error
+
+READER = ("on", ">s3cret", "~*", "+@read", "+@connection", "+info", "+cluster|nodes")
+# Under one tag, this many are worth packing.
+ENOUGH = 14_000
+
+
+def strings(form, count, value="1", *options):
+    return [("SET", form % number, value, *options) for number in range(count)]
+
+
+def groups_of(report):
+    return {group["pattern"]: group for group in report["groups"]}
+
+
+def as_reader(backend, *rights):
+    for node in backend.primaries:
+        node.must("ACL", "SETUSER", "reader", *READER, *rights)
+    return f"redis://reader:s3cret@{backend.primaries[0].address}"
+
+
+def populate(redis, count, prefix):
+    redis.must("DEBUG", "POPULATE", count, prefix)
+
+
+def run_in_shell(command, **env):
+    script = f'keyfold() {{ "$0" "$1" --allow-direct {CLIENT_NAME} "${{@:2}}"; }}\n{command}'
+    subprocess.run(["bash", "-ec", script, binary()], env=env, check=True)
+
+
+@pytest.mark.storage
+@pytest.mark.parametrize("commands", [lambda: one_tag(70_000), lambda: with_ttls(80_000)],
+                         ids=["one_tag", "with_ttls"])
+def test_pack_saves_what_was_predicted(keyfold, redis, commands):
+    fill(redis, commands())
+    assert abs(follow_advice(keyfold, redis).error) < 0.10
+
+
+def test_a_dry_run_agrees(keyfold, redis):
+    fill(redis, hex_ids(1500))
+    [group] = keyfold.report(redis, "analyze", "product:*")["groups"]
+    rehearsal = keyfold.pack(redis, "product:*", dry_run=True)
+    assert (group["pattern"], group["packable"], rehearsal["keys"]) == ("product:*", 1500, 1500)
+    assert group["nodes"][0]["peak_rss"] > rehearsal["packed_bytes"]
+    assert rehearsal["packed_bytes"] > rehearsal["native_bytes"] and group["verdict"] == "too few"
+
+
+def test_families_come_largest_first_with_what_cannot_be_packed(keyfold, backend):
+    rng = random.Random(1)
+    fill(backend, [
+        *strings("page/%d", 300), *strings("page/9%03d", 100, "x" * 3000),
+        *strings("url|" + "é" * 60 + "%d" + "z" * 70, 20),
+        *(("SET", "%032x" % rng.getrandbits(128), 1) for _ in range(200)),
+        *(("HSET", f"cart_{number}", "f", "v") for number in range(100)),
+        *(("PFADD", f"seen.{number}", "a") for number in range(10))])
+    report = keyfold.report(backend, "analyze")
+    assert {pattern: (group["type"], group["keys"], group["unpackable"])
+            for pattern, group in groups_of(report).items()} == {
+        "page/<int>": ("string", 400, {"long_value": 100}),
+        "<hex:32>": ("string", 200, {}),
+        "cart_<int>": ("hash", 100, {"type": 100}),
+        "seen.<int>": ("string", 10, {"hyperloglog": 10}),
+        "url|*": ("string", 20, {"long_name": 20})}
+    sizes = [group["bytes"] for group in report["groups"]]
+    assert sizes == sorted(sizes, reverse=True) and 300_000 < sizes[0] < 400_000
+    assert {node["address"]: node["keys"] for node in report["groups"][0]["nodes"]} == {
+        node.address: len(node.keys("page/*")) for node in backend.primaries}
+    assert (report["summary"][2], report["next"]) == ("Packing is not worth it here.", [])
+
+
+def test_the_commands_it_ends_with_work_and_leave_nothing_to_do(keyfold, redis):
+    rng = random.Random(2)
+    fill(redis, strings("{it's café}:by:%d", ENOUGH))
+    fill(redis, (("SET", "{it's café}:" + "".join(rng.choices("ghijklmnopqrstuv", k=8)), 1)
+                 for _ in range(ENOUGH)))
+    redis.must("CONFIG", "SET", "requirepass", "s3cret")
+    url = f"redis://:s3cret@{redis.address}"
+    text = keyfold.run(url, "analyze", env={"LC_ALL": "C"}).stdout
+    commands = sorted(text.splitlines()[-2:])
+    assert "s3cret" not in text and text.isascii() and "--exclude" in commands[0]
+    run_in_shell("\n".join(commands), KEYFOLD_REDIS=url)
+
+    assert redis.keys("{*") == []
+    report = keyfold.report(url, "analyze")
+    assert {(group["pattern"], group["verdict"], group["keys"]) for group in report["groups"]} == {
+        ("{it's café}:*", "packed", ENOUGH), ("{it's café}:by:<int>", "packed", ENOUGH),
+        ("kf:*", "reserved", 1)}
+    assert (report["summary"][2], report["next"]) == ("Nothing more is worth packing.", [])
+
+
+def test_keys_under_other_rules_are_left_to_them(site):
+    site.rule().client().must("SET", "item:1", "v")
+    site.backend.must("HSET", "devices", "a", 1)
+    site.keyfold.report(site.backend, "spread", "devices", allow_direct=CLIENT_NAME)
+    fill(site.backend, strings("{p}:%d", 50) + strings("{p}:lock:%d", 5))
+    site.keyfold.pack(site.backend, "{p}:*", exclude="{p}:lock:*")
+    groups = groups_of(site.keyfold.report(site.backend, "analyze"))
+    del groups["kf:*"]
+    assert {pattern: (group["verdict"], group["keys"]) for pattern, group in groups.items()} == {
+        "item:*": ("persisted", 1), "devices": ("spread", 1), "{p}:*": ("packed", 50),
+        "{p}:lock:*": ("excluded", 5)}
+    assert groups_of(site.keyfold.report(site.backend, "analyze", "*"))["*"]["exclude"] == ["{p}:*"]
+
+
+def test_it_says_what_a_higher_limit_would_gain(keyfold, redis):
+    fill(redis, strings("{a}:%d", ENOUGH, "z" * 100))
+    report = keyfold.report(redis, "analyze")
+    [before] = report["groups"]
+    assert (before["verdict"], before["packed_bytes"]) == ("unpackable", before["bytes"])
+    assert "hash-max-listpack-value" in report["summary"][2]
+    redis.must("CONFIG", "SET", "hash-max-listpack-value", before["higher_limit"]["value"])
+    [after] = keyfold.report(redis, "analyze")["groups"]
+    assert (before["higher_limit"], after["verdict"]) == (
+        {"value": 128, "packed_bytes": after["packed_bytes"]}, "pack")
+
+
+def test_it_knows_what_eviction_rules_out(keyfold, start_redis):
+    redis = start_redis(maxmemory="1gb", maxmemory_policy="volatile-lru")
+    fill(redis, strings("a:%d", 30, 1, "EX", 1000) + strings("a:1%03d", 10) + [("SET", "kf:x", 1)])
+    report = keyfold.report(redis, "analyze")
+    assert groups_of(report)["a:<int>"]["unpackable"] == {"evictable": 30}
+    redis.must("CONFIG", "SET", "maxmemory-policy", "allkeys-lru")
+    policy, prefix = keyfold.report(redis, "analyze")["obstacles"]
+    assert "allkeys-lru" in policy and "under kf:" in prefix
+
+
+@pytest.mark.storage
+def test_a_reader_can_run_it_and_only_reads_are_sent(keyfold, backend):
+    fill(backend, strings("a:%d", 100) + [("HSET", "h", "f", "v")])
+    full = keyfold.report(backend, "analyze")
+    url = as_reader(backend)
+    for node in backend.primaries:
+        node.must("CONFIG", "RESETSTAT")
+    keyfold.report(backend, "analyze")
+    sent = {name.removeprefix("cmdstat_")
+            for node in backend.primaries for name in node.info("commandstats")}
+    assert sent - {"config|resetstat", "cluster|nodes", "select"} == {
+        "hello", "ping", "info", "config|get", "get", "scan", "type", "pttl", "memory|usage",
+        "getrange"}
+
+    report = keyfold.report(url, "analyze")
+    assert ([(group["pattern"], group["keys"], group["packable"]) for group in report["groups"]]
+            == [(group["pattern"], group["keys"], group["packable"]) for group in full["groups"]]
+            == [("a:<int>", 100, 100), ("h", 1, 0)])
+    assert full["notes"] == [] and [note[:10] for note in report["notes"]] == ["CONFIG GET"]
+
+
+class Plain(Redis):
+    """With no setting that Redis 6.2 lacks."""
+
+    DEFAULTS = {"save": '""'}
+
+
+@pytest.mark.oldest
+def test_it_reads_any_server_from_6_2_on(keyfold):
+    with Plain(hash_max_ziplist_value=32) as redis:
+        fill(redis, strings("{a}:%d", ENOUGH, "z" * 9) + strings("b:%d", 9, "z" * 40))
+        report = keyfold.report(redis, "analyze")
+        groups = groups_of(report)
+        assert groups["b:<int>"]["unpackable"] == {"long_value": 9}
+        assert 70 < groups["{a}:<int>"]["bytes"] / ENOUGH < 100
+        assert report["next"] == [f"keyfold pack '{{a}}:<int>' --redis {redis.url}"]
+        too_old = redis.info()["redis_version"].startswith("6.")
+        assert ["upgrade first" in each for each in report["obstacles"]] == [True] * too_old
+        redis.must("ACL", "SETUSER", "reader", *READER[:-1])
+        as_user = keyfold.report(f"redis://reader:s3cret@{redis.address}", "analyze")
+        assert groups_of(as_user)["{a}:<int>"]["bytes"] == groups["{a}:<int>"]["bytes"]
+
+
+def test_it_says_what_it_may_not_read(keyfold, redis):
+    fill(redis, strings("a:%d", 100) + strings("b:%d", 50))
+    size = groups_of(keyfold.report(redis, "analyze"))["a:<int>"]["bytes"]
+    report = keyfold.report(as_reader(redis, "resetkeys", "~a:*", "-memory"), "analyze")
+    groups = groups_of(report)
+    assert groups["a:<int>"]["bytes"] == pytest.approx(size, rel=0.25)
+    assert groups["b:<int>"]["unpackable"] == {"unreadable": 50}
+    assert sum("NOPERM" in note for note in report["notes"]) == 2
+    refusal = keyfold.run(as_reader(redis, "-info"), "analyze", status=1).stderr
+    assert "cannot read INFO: NOPERM" in refusal and "+@read" in refusal
+
+
+def test_it_works_while_snapshots_fail(keyfold, start_redis):
+    redis = start_redis(save="3600 1")
+    fill(redis, strings("a:%d", 10))
+    (redis.directory / "dump.rdb").mkdir()
+    redis.must("BGSAVE")
+    wait_until(lambda: is_error(redis.call("SET", "a:0", 1), "MISCONF"), "the snapshot to fail")
+    assert groups_of(keyfold.report(redis, "analyze"))["a:<int>"]["keys"] == 10
+
+
+def test_its_work_is_bounded_and_a_lone_giant_counts_once(keyfold, redis):
+    populate(redis, 250_000, "key")
+    redis.must("SETRANGE", "blob", 30 << 20, "x")
+    report = keyfold.report(redis, "analyze")
+    groups = groups_of(report)
+    assert report["drawn"] < 110_000 and report["sampled"] < 22_000
+    assert groups["key:<int>"]["keys"] == pytest.approx(250_000, rel=0.001)
+    assert (groups["blob"]["keys"], groups["blob"]["bytes"]) == (
+        1, pytest.approx(redis.must("MEMORY", "USAGE", "blob"), abs=100))
+    assert [key["key"] for key in report["big_keys"]] == ["blob"] and report["notes"] == []
+
+
+@pytest.mark.storage
+def test_the_sample_is_fair_to_keys_in_one_slot(keyfold, start_cluster):
+    cluster = start_cluster(shards=1)
+    [node] = cluster.primaries
+    populate(node, 70_000, "key")
+    populate(node, 70_000, "{a}")  # In slot 15495, which a SCAN by slots reaches late.
+    groups = groups_of(keyfold.report(cluster, "analyze"))
+    assert {pattern: group["keys"] for pattern, group in groups.items()} == pytest.approx(
+        {"key:<int>": 70_000, "{a}:<int>": 70_000}, rel=0.05)
+
+
+def test_a_hash_that_weighs_down_one_node_is_worth_spreading(keyfold, cluster):
+    fill(cluster, [("HSET", "-all devices", *(f"{number:060}" for number in range(24_000)))])
+    report = keyfold.report(cluster, "analyze")
+    [key] = report["big_keys"]
+    assert (key["key"], key["fields"], key["node"]) == (
+        "-all devices", 12_000, cluster.owner("-all devices").address)
+    run_in_shell(*report["next"])
+    assert groups_of(keyfold.report(cluster, "analyze"))["-all devices"]["verdict"] == "spread"
+
+
+class Page(HTMLParser):
+    def __init__(self, markup):
+        super().__init__()
+        self.tags, self.attributes, self.text = set(), set(), ""
+        self.feed(markup)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.attributes.update(name for name, _ in attributes)
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_key_names_stay_text_in_the_terminal_and_on_the_page(keyfold, redis, tmp_path):
+    name = b"<img src=x onerror='y'>&lt;\x1b[2J\xff"
+    redis.must("SETRANGE", name, 2 << 20, "x")
+    fill(redis, strings("{<script>}:%d", ENOUGH))
+    text = keyfold.run(redis, "analyze", html=tmp_path / "report.html", env={"LC_ALL": "C"}).stdout
+    page = Page((tmp_path / "report.html").read_text("ascii"))
+    for shown in text, page.text:
+        assert r"<img src=x onerror='y'>&lt;\x1b[2J\xff" in shown
+        assert r"keyfold pack '{\<script>}:<int>'" in shown
+        assert re.fullmatch(r"[ -~\n→·]*", shown) and "url(" not in shown
+    assert "svg" in page.tags and not page.tags & {"img", "script", "link"}
+    assert not page.attributes & {"src", "href", "onerror"}
+
+
+def test_nothing_to_report_and_wrong_usage(keyfold, redis, tmp_path):
+    assert "There are no keys to pack." in keyfold.run(redis, "analyze").stdout
+    redis.must("SET", "a", 1)
+    assert "No key that was sampled matches" in keyfold.run(redis, "analyze", "b*").stdout
+    elsewhere = keyfold.report(f"{redis.url}/1", "analyze")
+    assert elsewhere["groups"] == [] and "This is database 1" in elsewhere["notes"][0]
+    assert "is a keyfold proxy" in keyfold.run(keyfold.serve(redis), "analyze", status=1).stderr
+    assert "bad pattern" in keyfold.run(redis, "analyze", "<x>", status=2).stderr
+    assert "cannot write" in keyfold.run(redis, "analyze", html=tmp_path, status=1).stderr
