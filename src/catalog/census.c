@@ -3,7 +3,6 @@
 #include <pthread.h>
 #include <stdio.h>
 
-#include "backend/batch.h"
 #include "resp/write.h"
 
 enum { PROCESS_ID_LEN = 8, SETTLE_US = 200 * 1000, MOST_LISTED = 6 };
@@ -49,6 +48,7 @@ static struct connection parse_connection(struct node *node, struct slice line)
         .address = resp_pair_field(line, ' ', "addr"),
         .name = resp_pair_field(line, ' ', "name"),
         .user = resp_pair_field(line, ' ', "user"),
+        .mute = slice_is(resp_pair_field(line, ' ', "cmd"), "NULL"),
     };
     bool own = slice_starts(connection.name, own_prefix);
     connection.direct = !own && !is_infrastructure(line, connection.name);
@@ -60,19 +60,38 @@ static struct connection parse_connection(struct node *node, struct slice line)
 }
 
 /* "slave0:ip=10.0.0.2,port=6379,state=online,..." */
-static void add_replicas(struct batch *batch, struct slice info)
+struct node *census_next_replica(struct backend *backend, struct slice *info)
 {
-    while (info.len) {
-        struct slice line = slice_split(&info, '\n'), name = slice_split(&line, ':');
+    while (info->len) {
+        struct slice line = slice_split(info, '\n'), name = slice_split(&line, ':');
         struct slice host = resp_pair_field(line, ',', "ip");
         struct address address = {
             .port = (int)(slice_int_or(resp_pair_field(line, ',', "port"), 0) & 0xffff)};
         snprintf(address.host, sizeof(address.host), "%.*s", SLICE_ARG(host));
         if (slice_starts(name, SLICE("slave")) && host.len && address.port)
-            resp_add_command(
-                &batch_add_node(batch, node_at(batch->backend, &address), CALL_CONTROL)->request,
-                "CLIENT LIST");
+            return node_at(backend, &address);
     }
+    return NULL;
+}
+
+static void add_replicas(struct batch *batch, struct slice info)
+{
+    for (struct node *replica; (replica = census_next_replica(batch->backend, &info));)
+        resp_add_command(&batch_add_node(batch, replica, CALL_CONTROL)->request, "CLIENT LIST");
+}
+
+void census_digest(struct census *census, const struct batch *batch)
+{
+    bag_clear(&census->texts);
+    census->connections.count = 0;
+    for (size_t i = 0; i < batch->count; i++) {
+        struct resp_item list = resp_peek(batch_reply(batch, i));
+        bag_add(&census->texts, list.type == RESP_STRING ? list.text : SLICE(""));
+    }
+    for (size_t i = 0; i < bag_count(&census->texts); i++)
+        for (struct slice text = bag_at(&census->texts, i); text.len;)
+            VEC_PUSH(census->connections,
+                     parse_connection(batch_step(batch, i)->call.node, slice_split(&text, '\n')));
 }
 
 /* A replica that is out of reach, as on many managed services, counts as having no clients. */
@@ -91,18 +110,12 @@ static bool take(struct backend *backend, bool with_replicas, struct census *cen
     batch_run(&batch);
 
     bool taken = true;
-    bag_clear(&census->texts);
-    census->connections.count = 0;
     for (size_t i = 0; i < batch.count; i++) {
         struct resp_item list = resp_peek(batch_reply(&batch, i));
         if (list.type == RESP_ERROR && !(batch_step(&batch, i)->call.flags & CALL_CONTROL))
             taken = FAIL(err, "cannot list Redis's clients: %s", quote(list.text).text);
-        bag_add(&census->texts, list.type == RESP_STRING ? list.text : SLICE(""));
     }
-    for (size_t i = 0; i < bag_count(&census->texts); i++)
-        for (struct slice text = bag_at(&census->texts, i); text.len;)
-            VEC_PUSH(census->connections,
-                     parse_connection(batch_step(&batch, i)->call.node, slice_split(&text, '\n')));
+    census_digest(census, &batch);
     batch_deinit(&infos);
     batch_deinit(&batch);
     return taken;
@@ -133,7 +146,7 @@ bool connection_is_stale(const struct connection *connection, const struct catal
            slice_int_or(epoch, 0) < catalog->epoch;
 }
 
-static bool is_allowed(const struct connection *connection, const struct bag *allowed)
+bool connection_is_allowed(const struct connection *connection, const struct bag *allowed)
 {
     bool found = false;
     struct address address;
@@ -155,7 +168,8 @@ static size_t list_direct(const struct census *census, const struct bag *allowed
     size_t count = 0;
     out->len = 0;
     VEC_FOREACH (connection, census->connections) {
-        if (!connection->direct || is_allowed(connection, allowed) || ++count > MOST_LISTED)
+        if (!connection->direct || connection_is_allowed(connection, allowed) ||
+            ++count > MOST_LISTED)
             continue;
         buf_printf(out, "\n  %.60s  name=%.40s  user=%.30s", quote(connection->address).text,
                    quote(connection->name).text, quote(connection->user).text);

@@ -6,7 +6,7 @@
  * Only the anchors of threads that follow the catalog have the last part. */
 #pragma once
 
-#include "backend/backend.h"
+#include "backend/batch.h"
 #include "base/bag.h"
 #include "catalog/catalog.h"
 
@@ -21,6 +21,7 @@ struct connection {
     struct slice address, name, user;
     struct slice role, process, announced, stamp; /* empty unless it is keyfold's */
     bool direct; /* an application's: not keyfold, a replica, a Sentinel or a slot migration */
+    bool mute;   /* it has yet to send a command */
 };
 
 /* All zeroes is an empty one. */
@@ -33,6 +34,10 @@ struct census {
 MUST_CHECK bool census_take(struct backend *backend, struct census *census, struct error *err);
 MUST_CHECK bool census_take_with_replicas(struct backend *backend, struct census *census,
                                           struct error *err);
+/* The same from replies to CLIENT LIST. A node that gave an error counts as having no clients. */
+void census_digest(struct census *census, const struct batch *batch);
+/* Takes the next replica off the text of a primary's INFO. NULL at the end. */
+struct node *census_next_replica(struct backend *backend, struct slice *info);
 void census_deinit(struct census *census);
 
 /* This process's name for a connection, which the caller frees. `announced` may be NULL. */
@@ -41,6 +46,8 @@ struct slice census_own_process(void);
 
 /* Whether it belongs to a thread that still acts on a catalog older than `catalog`. */
 bool connection_is_stale(const struct connection *connection, const struct catalog *catalog);
+/* Whether its address, name or user matches one of the globs. */
+bool connection_is_allowed(const struct connection *connection, const struct bag *allowed);
 
 /* Fails, and lists them, if there are direct clients whose address, name and user all fail to match
  * every glob in `allowed`. Waits. */

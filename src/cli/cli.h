@@ -45,11 +45,12 @@ struct subcommand {
     /* One of the two: the first returns the exit status, and the second is given a connection. */
     int (*run)(const struct arguments *arguments);
     bool (*work)(struct tool *tool, const struct arguments *arguments, struct error *err);
+    bool unwatched; /* `work` does not follow the catalog */
 };
 
 extern const struct subcommand serve_subcommand, analyze_subcommand, pack_subcommand,
     unpack_subcommand, flush_subcommand, unpersist_subcommand, spread_subcommand, gather_subcommand,
-    verify_subcommand, status_subcommand;
+    verify_subcommand, status_subcommand, doctor_subcommand;
 
 /* Returns -1 if the subcommand is to run, or else the exit status. Needs arguments_deinit() either
  * way. */

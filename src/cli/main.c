@@ -6,7 +6,7 @@
 static const struct subcommand *const subcommands[] = {
     &analyze_subcommand, &serve_subcommand,     &pack_subcommand,   &unpack_subcommand,
     &flush_subcommand,   &unpersist_subcommand, &spread_subcommand, &gather_subcommand,
-    &verify_subcommand,  &status_subcommand,
+    &verify_subcommand,  &status_subcommand,    &doctor_subcommand,
 };
 
 static void print_usage(FILE *out)

@@ -14,7 +14,8 @@ int tool_run(const struct subcommand *subcommand, const struct arguments *argume
     struct error err;
     bool done = settings_load(&tool.settings, &arguments->source, &err) &&
                 uplink_init(&tool.uplink, &tool.settings, &err) &&
-                station_open(&tool.station, &tool.uplink, ROLE_TOOL, NULL, &err) &&
+                (subcommand->unwatched ? station_connect : station_open)(
+                    &tool.station, &tool.uplink, ROLE_TOOL, NULL, &err) &&
                 subcommand->work(&tool, arguments, &err);
     if (!done)
         report_failure(&err, tool.json);

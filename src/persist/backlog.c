@@ -95,7 +95,8 @@ static bool take_description(struct slice reply, void *context)
     resp_next(&reply);
     backlog->waiting += resp_next(&reply).number;
     backlog->parked += resp_next(&reply).number;
-    int64_t age_ms = resp_next(&reply).number;
+    int64_t age_ms = resp_next(&reply).number, late_ms = resp_next(&reply).number;
+    backlog->late_ms = MAX_OF(backlog->late_ms, late_ms);
     backlog->oldest_ms = MAX_OF(backlog->oldest_ms, age_ms);
     while (reply.len && bag_count(&backlog->parked_rows) < 2 * SHOWN_ROWS)
         bag_add(&backlog->parked_rows, resp_next(&reply).text);

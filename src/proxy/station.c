@@ -36,8 +36,8 @@ void uplink_deinit(struct uplink *uplink)
     free(uplink->sentinel_password);
 }
 
-bool station_open(struct station *station, const struct uplink *uplink, const char *role,
-                  const char *announced, struct error *err)
+bool station_connect(struct station *station, const struct uplink *uplink, const char *role,
+                     const char *announced, struct error *err)
 {
     char *name = census_name(role, announced);
     *station = (struct station){.loop = loop_new()};
@@ -56,8 +56,14 @@ bool station_open(struct station *station, const struct uplink *uplink, const ch
             "first",
             quote(resp_peek(resp_map_get(buf_slice(&station->backend->hello), "version")).text)
                 .text);
-    station->watching = true;
-    return watch_init(&station->watch, station->backend, err);
+    return true;
+}
+
+bool station_open(struct station *station, const struct uplink *uplink, const char *role,
+                  const char *announced, struct error *err)
+{
+    station->watching = station_connect(station, uplink, role, announced, err);
+    return station->watching && watch_init(&station->watch, station->backend, err);
 }
 
 void station_close(struct station *station)

@@ -32,4 +32,7 @@ struct station {
  * either way. `announced` may be NULL. */
 MUST_CHECK bool station_open(struct station *station, const struct uplink *uplink, const char *role,
                              const char *announced, struct error *err);
+/* The same, with no watch. */
+MUST_CHECK bool station_connect(struct station *station, const struct uplink *uplink,
+                                const char *role, const char *announced, struct error *err);
 void station_close(struct station *station);

@@ -2,15 +2,16 @@
 --
 -- keys: the slot's three, the absent one
 -- args: the most parked keys to name
--- result: {waiting, parked, the age of the oldest change among the first that are due, and then
---         parked keys, each followed by its reason}
+-- result: {waiting, parked, the age of the oldest change among the first that are due, for how
+--         long one of those has been due, and then parked keys, each followed by its reason}
 --#include persist/lua/include/state.lua
 local place = place_at(1)
 local result = {call('ZCOUNT', place.unsaved, '-inf', '(inf'),
-                call('ZCOUNT', place.unsaved, 'inf', 'inf'), 0}
+                call('ZCOUNT', place.unsaved, 'inf', 'inf'), 0, 0}
 for _, key in ipairs(call('ZRANGE', place.unsaved, '-inf', '(inf', 'BYSCORE', 'LIMIT', 0, 8)) do
     local state = state_of(place, key)
     result[3] = math.max(result[3], state.was and now() - state.since or 0)
+    result[4] = math.max(result[4], now() - math.abs(call('ZSCORE', place.unsaved, key)))
 end
 for _, key in ipairs(call('ZRANGE', place.unsaved, 'inf', 'inf', 'BYSCORE', 'LIMIT', 0, args[1])) do
     table.insert(result, key)

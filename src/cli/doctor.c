@@ -1,0 +1,144 @@
+#include "doctor/doctor.h"
+
+#include <stdio.h>
+
+#include "cli/cli.h"
+
+enum { WIDTH = 100, INDENT = 2 };
+
+/* JSON */
+
+static json_t *entry_json(const char *kind, const struct node *node)
+{
+    json_t *entry = json_pack("{ss}", "kind", kind);
+    if (node)
+        json_object_set_new(entry, "node",
+                            report_text(slice_of(address_text(&node->address).text)));
+    return entry;
+}
+
+static json_t *diagnosis_json(const struct diagnosis *diagnosis)
+{
+    json_t *findings = json_array(), *unchecked = json_array();
+    VEC_FOREACH (finding, diagnosis->findings) {
+        json_t *entry = entry_json(finding->kind, finding->node);
+        json_object_set_new(entry, "evidence", report_text(buf_slice(&finding->evidence)));
+        json_object_set_new(entry, "remedy", report_text(buf_slice(&finding->remedy)));
+        json_array_append_new(findings, entry);
+    }
+    VEC_FOREACH (omission, diagnosis->omissions) {
+        json_t *entry = entry_json(omission->kind, omission->node);
+        json_object_set_new(entry, "reason", report_text(buf_slice(&omission->reason)));
+        json_array_append_new(unchecked, entry);
+    }
+    return json_pack("{sb so so}", "ok", !diagnosis->findings.count, "findings", findings,
+                     "unchecked", unchecked);
+}
+
+/* Text */
+
+static void print_paragraph(struct slice text)
+{
+    for (size_t column = 0; text.len;) {
+        struct slice word = slice_split(&text, ' ');
+        if (column && column + 1 + word.len > WIDTH) {
+            putchar('\n');
+            column = 0;
+        }
+        column += (size_t)printf("%*s%.*s", column ? 1 : INDENT, "", SLICE_ARG(word));
+    }
+    putchar('\n');
+}
+
+static void print_heading(const char *title, const struct node *node)
+{
+    printf("%s%s%s\n", title, node ? " on " : "",
+           node ? quote(slice_of(address_text(&node->address).text)).text : "");
+}
+
+static void print_finding(const struct finding *finding)
+{
+    print_heading(finding->kind, finding->node);
+    print_paragraph(buf_slice(&finding->evidence));
+    putchar('\n');
+    for (struct slice remedy = buf_slice(&finding->remedy); remedy.len;) {
+        struct slice line = slice_split(&remedy, '\n');
+        if (slice_starts(line, SLICE(DOCTOR_COMMAND)))
+            printf("%*s%.*s\n", INDENT, "", SLICE_ARG(line));
+        else
+            print_paragraph(line);
+    }
+    putchar('\n');
+}
+
+static bool have_same_cause(const struct omission *a, const struct omission *b)
+{
+    return a->node == b->node && slice_equal(buf_slice(&a->reason), buf_slice(&b->reason));
+}
+
+/* Each cause is given once, with all the checks that it stopped. */
+static void print_omissions(const struct diagnosis *diagnosis)
+{
+    struct buf text = {0};
+    VEC_FOREACH (omission, diagnosis->omissions) {
+        bool first = true;
+        text.len = 0;
+        VEC_FOREACH (other, diagnosis->omissions) {
+            if (!have_same_cause(omission, other))
+                continue;
+            if (!(first = other >= omission))
+                break;
+            buf_printf(&text, "%s%s", text.len ? ", " : "", other->kind);
+        }
+        if (!first)
+            continue;
+        print_heading("Not checked", omission->node);
+        print_paragraph(buf_slice(&text));
+        print_paragraph(buf_slice(&omission->reason));
+        putchar('\n');
+    }
+    buf_deinit(&text);
+}
+
+static const char *plural(size_t count)
+{
+    return count == 1 ? "" : "s";
+}
+
+static void print_diagnosis(const struct diagnosis *diagnosis)
+{
+    VEC_FOREACH (finding, diagnosis->findings)
+        print_finding(finding);
+    print_omissions(diagnosis);
+    printf("Looked at %zu node%s: ", diagnosis->nodes, plural(diagnosis->nodes));
+    if (diagnosis->findings.count)
+        printf("%zu finding%s.\n", diagnosis->findings.count, plural(diagnosis->findings.count));
+    else
+        puts(diagnosis->omissions.count ? "no findings." : "all is well.");
+}
+
+static bool doctor(struct tool *tool, const struct arguments *arguments, UNUSED struct error *err)
+{
+    struct diagnosis diagnosis = {0};
+    doctor_diagnose(tool->station.backend,
+                    (struct doctor_options){&arguments->allowed_direct, &tool->settings.queues,
+                                            arguments->source.file, arguments->max_rss},
+                    &diagnosis);
+    if (tool->json)
+        report_json(diagnosis_json(&diagnosis));
+    else
+        print_diagnosis(&diagnosis);
+    tool->unhealthy = diagnosis.findings.count;
+    diagnosis_deinit(&diagnosis);
+    return true;
+}
+
+const struct subcommand doctor_subcommand = {
+    "doctor",
+    NULL,
+    "Say what is wrong with this Redis, and how to mend it",
+    "keyfold doctor --allow-direct 'exporter*'",
+    FLAG_JSON | FLAG_ALLOW_DIRECT | FLAG_MAX_RSS,
+    .work = doctor,
+    .unwatched = true,
+};

@@ -1,0 +1,127 @@
+#include "doctor/doctor.h"
+
+#include "doctor/checks.h"
+
+enum need { NEEDS_CONFIG = 1 << 0, NEEDS_RULES = 1 << 1, NEEDS_CLIENTS = 1 << 2 };
+
+enum {
+    PACK = 1 << RULE_PACK,
+    PERSIST = 1 << RULE_PERSIST,
+    SPREAD = 1 << RULE_SPREAD,
+    QUEUES = 1 << RULE_QUEUES,
+};
+
+struct check {
+    const char *kind;
+    unsigned needs;
+    unsigned rules; /* if any, it matters only to rules of these kinds */
+    /* One of the three. */
+    void (*once)(struct exam *exam);
+    void (*each_node)(struct exam *exam, const struct chart *chart);
+    void (*each_rule)(struct exam *exam, const struct holding *holding);
+};
+
+/* The gravest first. */
+static const struct check checks[] = {
+    {"node_down", .once = check_node_down},
+    {"cluster_down", .once = check_cluster_down},
+    {"failing_snapshots", .each_node = check_snapshots},
+    {"failing_aof", .each_node = check_aof},
+    {"broken_replication", .each_node = check_replication},
+    {"memory_full", .each_node = check_maxmemory},
+    {"no_room_to_fork", .each_node = check_fork_room},
+    {"unsafe_eviction", 0, PACK | PERSIST | SPREAD | QUEUES, .each_node = check_eviction},
+    {"direct_clients", NEEDS_CLIENTS, PACK | PERSIST | SPREAD, .once = check_direct_clients},
+    {"stale_proxy", NEEDS_CLIENTS | NEEDS_RULES, .once = check_stale_proxies},
+    {"write_behind_lag", 0, PERSIST, .each_rule = check_lag},
+    {"parked_rows", 0, PERSIST, .each_rule = check_parked},
+    {"rule_not_started", NEEDS_CLIENTS, PERSIST, .once = check_unstarted},
+    {"unfinished_migration", NEEDS_RULES, .once = check_unfinished},
+    {"listpack_limits_lowered", NEEDS_CONFIG, PACK, .each_node = check_lowered_limits},
+    {"listpack_limits_unsaved", NEEDS_CONFIG, PACK, .each_node = check_unsaved_limits},
+    {"hashtable_buckets", 0, PACK, .each_rule = check_hashtables},
+    {"hidden_events", NEEDS_CONFIG, PACK, .each_node = check_events},
+    {"late_jobs", 0, QUEUES, .each_rule = check_late_jobs},
+    {"dead_jobs", 0, QUEUES, .each_rule = check_dead_jobs},
+    {"open_slots", .each_node = check_open_slots},
+    {"uneven_nodes", .once = check_evenness},
+    {"fragmentation", .each_node = check_fragmentation},
+    {"rule_matches_nothing", 0, PACK | PERSIST | SPREAD, .each_rule = check_unmatched},
+};
+
+static bool concerns(const struct check *check, const struct rule *rule)
+{
+    return check->rules >> rule->kind & 1;
+}
+
+static bool matters(const struct check *check, const struct catalog *catalog)
+{
+    VEC_FOREACH (rule, catalog->rules)
+        if (concerns(check, rule))
+            return true;
+    return !check->rules;
+}
+
+static void run_on_nodes(struct exam *exam, const struct check *check)
+{
+    VEC_FOREACH (chart, exam->charts) {
+        if (chart->info_gap.text[0])
+            omit(exam, chart->node, "%s", chart->info_gap.text);
+        else if ((check->needs & NEEDS_CONFIG) && chart->config_gap.text[0])
+            omit(exam, chart->node, "%s", chart->config_gap.text);
+        else
+            check->each_node(exam, chart);
+    }
+}
+
+/* What was gathered before a gap is still judged. */
+static void run_on_rules(struct exam *exam, const struct check *check)
+{
+    VEC_FOREACH (holding, exam->holdings) {
+        if (!concerns(check, holding->rule))
+            continue;
+        if (holding->gap.text[0])
+            omit(exam, NULL, "%s: %s", rule_title(holding->rule).text, holding->gap.text);
+        check->each_rule(exam, holding);
+    }
+}
+
+static void run(struct exam *exam, const struct check *check)
+{
+    exam->kind = check->kind;
+    if ((check->rules || (check->needs & NEEDS_RULES)) && exam->catalog_gap.text[0])
+        omit(exam, NULL, "%s", exam->catalog_gap.text);
+    else if (!matters(check, exam->catalog))
+        return;
+    else if ((check->needs & NEEDS_CLIENTS) && exam->census_gap.text[0])
+        omit(exam, NULL, "%s", exam->census_gap.text);
+    else if (check->each_node)
+        run_on_nodes(exam, check);
+    else if (check->each_rule)
+        run_on_rules(exam, check);
+    else
+        check->once(exam);
+}
+
+void doctor_diagnose(struct backend *backend, struct doctor_options options,
+                     struct diagnosis *diagnosis)
+{
+    struct exam exam = {backend, options, .diagnosis = diagnosis};
+    exam_gather(&exam);
+    for (size_t i = 0; i < COUNT_OF(checks); i++)
+        run(&exam, &checks[i]);
+    diagnosis->nodes = exam.charts.count;
+    exam_deinit(&exam);
+}
+
+void diagnosis_deinit(struct diagnosis *diagnosis)
+{
+    VEC_FOREACH (finding, diagnosis->findings) {
+        buf_deinit(&finding->evidence);
+        buf_deinit(&finding->remedy);
+    }
+    VEC_FOREACH (omission, diagnosis->omissions)
+        buf_deinit(&omission->reason);
+    VEC_FREE(diagnosis->findings);
+    VEC_FREE(diagnosis->omissions);
+}

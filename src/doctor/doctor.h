@@ -1,0 +1,44 @@
+/* What is wrong with a Redis, and how to mend it. It only reads, and it waits.
+ *
+ * It follows no catalog, since a follower writes back copies that have gone, and cannot start on a
+ * Cluster that is down. So it needs a backend without a watch. */
+#pragma once
+
+#include "backend/backend.h"
+#include "base/bag.h"
+#include "queue/policy.h"
+
+struct doctor_options {
+    const struct bag *allowed_direct; /* globs */
+    const struct queue_policies *queues;
+    const char *config_file; /* to repeat in remedies; may be NULL */
+    int64_t max_rss;         /* bytes on each node, or 0 for what its machine allows */
+};
+
+/* The texts are printable ASCII. Each line of a remedy is a paragraph or, behind DOCTOR_COMMAND, a
+ * command for bash. */
+#define DOCTOR_COMMAND "    "
+
+struct finding {
+    const char *kind;
+    const struct node *node; /* NULL if it concerns no one node */
+    struct buf evidence, remedy;
+};
+
+/* A check that could not be made, or not in full. */
+struct omission {
+    const char *kind;
+    const struct node *node;
+    struct buf reason;
+};
+
+/* All zeroes is an empty one. It refers to the backend's nodes. */
+struct diagnosis {
+    VEC(struct finding) findings;
+    VEC(struct omission) omissions;
+    size_t nodes; /* that were looked at */
+};
+
+void doctor_diagnose(struct backend *backend, struct doctor_options options,
+                     struct diagnosis *diagnosis);
+void diagnosis_deinit(struct diagnosis *diagnosis);

@@ -1,0 +1,12 @@
+/* ACLs that keep a user away from the keys under rules. `rights` is a reply to ACL GETUSER. */
+#pragma once
+
+#include "catalog/catalog.h"
+
+/* Whether the user may touch a key that is under a rule. It errs towards yes. */
+bool fence_is_open(const struct catalog *catalog, struct slice rights);
+/* Appends, as words for bash, the ACL rules that end that. They grant nothing new, and leave the
+ * user what they can of its other keys. */
+void fence_add_rules(struct buf *out, const struct catalog *catalog, struct slice rights);
+/* Appends the ACL rules that give another user the same rights. */
+void fence_add_copy(struct buf *out, struct slice rights);

@@ -1,0 +1,179 @@
+#include "doctor/remedy.h"
+
+#include <ctype.h>
+#include <stdio.h>
+
+#define ADD_FORMATTED(out, format)                                                                 \
+    do {                                                                                           \
+        va_list args;                                                                              \
+        va_start(args, format);                                                                    \
+        buf_vprintf(out, format, args);                                                            \
+        va_end(args);                                                                              \
+    } while (0)
+
+struct finding *found(struct exam *exam, const struct node *node, const char *evidence, ...)
+{
+    struct diagnosis *diagnosis = exam->diagnosis;
+    struct finding finding = {.kind = exam->kind, .node = node};
+    ADD_FORMATTED(&finding.evidence, evidence);
+    VEC_PUSH(diagnosis->findings, finding);
+    return &diagnosis->findings.items[diagnosis->findings.count - 1];
+}
+
+void omit(struct exam *exam, const struct node *node, const char *reason, ...)
+{
+    struct omission omission = {.kind = exam->kind, .node = node};
+    ADD_FORMATTED(&omission.reason, reason);
+    VEC_PUSH(exam->diagnosis->omissions, omission);
+}
+
+struct rule_title rule_title(const struct rule *rule)
+{
+    struct rule_title title;
+    if (rule->kind == RULE_PERSIST)
+        snprintf(title.text, sizeof(title.text), "[persist %s]", quote(slice_of(rule->name)).text);
+    else if (rule->kind == RULE_QUEUES)
+        snprintf(title.text, sizeof(title.text), "the queues");
+    else
+        snprintf(title.text, sizeof(title.text),
+                 rule->db ? "the %s rule '%s' in db %d" : "the %s rule '%s'", rule_kind_name(rule),
+                 quote(pattern_text(rule->pattern)).text, rule->db);
+    return title;
+}
+
+/* Words */
+
+static void add_quoted(struct buf *out, struct slice word)
+{
+    bool bare = word.len, plain = true;
+    for (size_t i = 0; i < word.len; i++) {
+        unsigned char byte = (unsigned char)word.ptr[i];
+        bare &= isalnum(byte) || slice_has_byte(SLICE("+-./:@_,"), (char)byte);
+        plain &= isprint(byte) && byte != '\'';
+    }
+    buf_add(out, slice_of(bare ? "" : plain ? "'" : "$'"));
+    for (size_t i = 0; i < word.len; i++) {
+        unsigned char byte = (unsigned char)word.ptr[i];
+        if (plain || (isprint(byte) && byte != '\'' && byte != '\\'))
+            buf_add_byte(out, byte);
+        else
+            buf_printf(out, "\\x%02x", byte);
+    }
+    buf_add(out, slice_of(bare ? "" : "'"));
+}
+
+void shell_add_word(struct buf *out, struct slice word)
+{
+    buf_add_byte(out, ' ');
+    add_quoted(out, word);
+}
+
+void remedy_flag(struct finding *finding, const char *flag, struct slice value)
+{
+    buf_printf(&finding->remedy, " %s", flag);
+    shell_add_word(&finding->remedy, value);
+}
+
+void remedy_operand(struct finding *finding, struct slice operand)
+{
+    if (slice_starts(operand, SLICE("-")))
+        buf_add(&finding->remedy, SLICE(" --"));
+    shell_add_word(&finding->remedy, operand);
+}
+
+static void add_url(struct buf *out, const struct target *target, int db)
+{
+    struct buf rest = {0};
+    buf_printf(out, "redis%s%s://", target->tls ? "s" : "",
+               target->sentinel_name ? "+sentinel" : "");
+    for (size_t i = 0; target->authenticates && i < target->user.len; i++) {
+        unsigned char byte = (unsigned char)target->user.ptr[i];
+        buf_printf(out, isalnum(byte) || byte == '-' || byte == '_' ? "%c" : "%%%02X", byte);
+    }
+    if (target->authenticates)
+        buf_add(out, SLICE(":\"${REDISCLI_AUTH:?}\"@"));
+    VEC_FOREACH (seed, target->seeds)
+        buf_printf(&rest, "%s%s", rest.len ? "," : "", address_text(seed).text);
+    if (target->sentinel_name)
+        buf_printf(&rest, "/%s", target->sentinel_name);
+    if (db)
+        buf_printf(&rest, "/%d", db);
+    add_quoted(out, buf_slice(&rest));
+    buf_deinit(&rest);
+}
+
+/* Lines */
+
+static struct buf *begin_line(struct finding *finding, const char *start)
+{
+    buf_printf(&finding->remedy, "%s%s", finding->remedy.len ? "\n" : "", start);
+    return &finding->remedy;
+}
+
+static struct buf *begin_redis_cli(struct finding *finding, const struct node *node)
+{
+    const struct target *target = node->backend->options.target;
+    struct buf *out = begin_line(finding, DOCTOR_COMMAND "redis-cli");
+    if (target->tls)
+        buf_add(out, SLICE(" --tls"));
+    if (!slice_equal(buf_slice(&target->user), SLICE("default")))
+        remedy_flag(finding, "--user", buf_slice(&target->user));
+    return out;
+}
+
+void remedy_say(struct finding *finding, const char *format, ...)
+{
+    ADD_FORMATTED(begin_line(finding, ""), format);
+}
+
+void remedy_redis(struct finding *finding, const struct node *node, const char *format, ...)
+{
+    struct buf *out = begin_redis_cli(finding, node);
+    remedy_flag(finding, "-h", slice_of(node->address.host));
+    buf_printf(out, " -p %d ", node->address.port);
+    ADD_FORMATTED(out, format);
+}
+
+void remedy_cluster(struct finding *finding, const struct node *node, const char *verb)
+{
+    struct buf *out = begin_redis_cli(finding, node);
+    buf_printf(out, " --cluster %s", verb);
+    /* redis-cli wants no brackets around an IPv6 address. */
+    shell_add_word(out, slice_of(node->address.host));
+    buf_printf(out, ":%d", node->address.port);
+}
+
+void remedy_keyfold(struct finding *finding, const struct exam *exam, int db, const char *words)
+{
+    struct buf *out = begin_line(finding, DOCTOR_COMMAND "keyfold");
+    buf_printf(out, " %s --redis ", words);
+    add_url(out, exam->backend->options.target, db);
+    if (exam->options.config_file)
+        remedy_flag(finding, "--config", slice_of(exam->options.config_file));
+}
+
+void remedy_everywhere(struct finding *finding, const struct exam *exam, struct slice command)
+{
+    VEC_FOREACH (chart, exam->charts)
+        if (chart->answered)
+            remedy_redis(finding, chart->node, "%.*s", SLICE_ARG(command));
+}
+
+void remedy_config(struct finding *finding, const struct chart *chart, const char *format, ...)
+{
+    struct buf setting = {0};
+    ADD_FORMATTED(&setting, format);
+    if (chart->config_gap.text[0]) {
+        remedy_say(finding, "CONFIG is forbidden on %s, so set this where it is configured: %s",
+                   quote(slice_of(address_text(&chart->node->address).text)).text,
+                   buf_text(&setting));
+    } else {
+        remedy_redis(finding, chart->node, "CONFIG SET %s", buf_text(&setting));
+        if (chart_text(chart, "config_file").len)
+            remedy_redis(finding, chart->node, "CONFIG REWRITE");
+        else
+            remedy_say(finding, "The server has no configuration file, so change its command "
+                                "line to match.");
+    }
+    buf_deinit(&setting);
+}

@@ -1,0 +1,37 @@
+/* Writing findings down. A remedy's commands run in bash as they stand, against the Redis that was
+ * examined; they take its password from $REDISCLI_AUTH. */
+#pragma once
+
+#include "doctor/exam.h"
+
+/* Adds a finding of the check under way, which lasts until the next. `node` may be NULL. */
+struct finding *found(struct exam *exam, const struct node *node, const char *evidence, ...)
+    PRINTF_LIKE(3);
+/* Notes that the check under way could not be made. */
+void omit(struct exam *exam, const struct node *node, const char *reason, ...) PRINTF_LIKE(3);
+
+/* Each of these begins a line of the remedy. Text from users or servers must have been quoted. */
+void remedy_say(struct finding *finding, const char *format, ...) PRINTF_LIKE(2);
+void remedy_redis(struct finding *finding, const struct node *node, const char *format, ...)
+    PRINTF_LIKE(3);
+/* `redis-cli --cluster VERB`, through this node. */
+void remedy_cluster(struct finding *finding, const struct node *node, const char *verb);
+void remedy_keyfold(struct finding *finding, const struct exam *exam, int db, const char *words);
+/* The same Redis command for every node that answers. */
+void remedy_everywhere(struct finding *finding, const struct exam *exam, struct slice command);
+/* Sets a parameter, and has the node keep it. */
+void remedy_config(struct finding *finding, const struct chart *chart, const char *format, ...)
+    PRINTF_LIKE(3);
+
+/* These go on with the last command. The operand comes last. */
+void remedy_flag(struct finding *finding, const char *flag, struct slice value);
+void remedy_operand(struct finding *finding, struct slice operand);
+
+/* Appends a space, and any bytes as one word for bash. */
+void shell_add_word(struct buf *out, struct slice word);
+
+/* "the pack rule 'p:*'". The text lives until the end of the expression. */
+struct rule_title {
+    char text[280];
+};
+struct rule_title rule_title(const struct rule *rule);
