@@ -100,7 +100,7 @@ static void settle_stems(struct set set, struct place place)
         struct slice first = group.tokens->rest, last = group.tokens[group.count - 1].rest;
         size_t len = group.tokens->len;
         bool real = count_words(group) >= LEAST_STEMMED &&
-                    (group.count * 10 >= set.count || (place.first && !group.tokens->guessed));
+                    (group.count * 5 >= set.count || (place.first && !group.tokens->guessed));
         while (len < MIN_OF(first.len, last.len) && first.ptr[len] == last.ptr[len] &&
                isalpha((unsigned char)first.ptr[len]))
             len++;
@@ -134,6 +134,7 @@ static void settle_words(const struct search *search, struct set set, struct pla
 {
     struct vocabulary vocabulary = {0};
     size_t wild = 0;
+    bool numbers = false;
     sort(set);
     for (struct set rest = set, group; take_group(&rest, &group);) {
         vocabulary.words += group.tokens->kind == TOKEN_WORD;
@@ -144,10 +145,12 @@ static void settle_words(const struct search *search, struct set set, struct pla
             !(is_name(search, group, set, place, vocabulary) && token_can_be_typed(group.tokens)))
             set_kind(group, TOKEN_ANY);
         wild += group.tokens->kind == TOKEN_ANY ? group.count : 0;
+        numbers |= group.tokens->kind == TOKEN_INT;
     }
-    /* Base64 and binary ids start with punctuation now and then. */
+    /* Base64 and binary ids start with punctuation now and then, and numbers with a minus. */
     for (struct set rest = set, group; take_group(&rest, &group);) {
-        if (group.tokens->kind == TOKEN_SEPARATOR && group.count * 20 < wild)
+        bool minus = numbers && !place.first && slice_starts(group.tokens->rest, SLICE("-"));
+        if (group.tokens->kind == TOKEN_SEPARATOR && (minus || group.count * 20 < wild))
             set_kind(group, TOKEN_ANY);
     }
 }

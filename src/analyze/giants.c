@@ -35,30 +35,23 @@ void giants_take(struct analysis *analysis, size_t family, size_t node)
     portion->specimens.count = kept;
 }
 
-struct mass {
-    size_t count;
-    double seen;     /* bytes */
-    double inferred; /* in the keys that those stand for */
-};
-
-static struct mass weigh_all(const struct analysis *analysis, size_t node)
+/* What the node's giants, each counted once, leave unexplained. Statistics and the like leave about
+ * a megabyte on any server. */
+static double missing_bytes(const struct analysis *analysis, size_t node)
 {
-    struct mass mass = {0};
-    VEC_FOREACH (giant, analysis->giants) {
-        double bytes = giant->node == node ? (double)giant->specimen.shape.usage : 0;
-        mass.count += giant->node == node;
-        mass.seen += bytes;
-        mass.inferred += bytes * (giant->weight - 1);
-    }
-    return mass;
+    double missing = analysis->outlooks[node].unexplained - SPECIMEN_BIG;
+    VEC_FOREACH (giant, analysis->giants)
+        missing -= giant->node == node ? (double)giant->specimen.shape.usage : 0;
+    return MAX_OF(missing, 0);
 }
 
 static bool is_worth_searching(const struct analysis *analysis, size_t node)
 {
-    struct mass mass = weigh_all(analysis, node);
-    return mass.count < COMMON &&
-           analysis->outlooks[node].unexplained - mass.seen >
-               MAX_OF((double)analysis->servers.items[node].data_bytes / 20, SPECIMEN_BIG);
+    size_t known = 0;
+    VEC_FOREACH (giant, analysis->giants)
+        known += giant->node == node;
+    return known < COMMON &&
+           missing_bytes(analysis, node) * 20 > (double)analysis->servers.items[node].data_bytes;
 }
 
 static bool is_known(const struct analysis *analysis, struct slice name)
@@ -97,24 +90,33 @@ static void find_in_page(const struct analysis *analysis, struct batch *batch,
 }
 
 static void add_found(struct analysis *analysis, struct batch *batch, size_t node,
-                      const struct draw *draw, const struct bag *found)
+                      struct slice name)
 {
     struct footprint *server = &analysis->servers.items[node];
     struct specimens specimens = {0};
-    sample_measure(batch, server, analysis->families.items->pattern, found, &specimens,
-                   &analysis->key_refusal);
-    for (size_t i = 0; i < specimens.count; i++) {
-        size_t family = families_admit(analysis, bag_at(found, i));
-        double reach = (double)draw->most / (is_rare(analysis, family) ? 1 : THOROUGH_PART);
-        analysis->families.items[family].portions[node].sampled++;
-        add(analysis, bag_at(found, i),
-            (struct giant){{0},
-                           specimens.items[i],
-                           family,
-                           node,
-                           MAX_OF((double)server->info.keys / reach, 1)});
-    }
+    struct bag names = {0};
+    size_t index = families_admit(analysis, name);
+    struct family *family = &analysis->families.items[index];
+    bag_add(&names, name);
+    sample_measure(batch, server, family->pattern, &names, &specimens, &analysis->key_refusal);
+    family->portions[node].sampled++;
+    add(analysis, name,
+        (struct giant){{0}, *specimens.items, index, node, (double)server->info.keys});
     VEC_FREE(specimens);
+    bag_deinit(&names);
+}
+
+/* The further the search went, the fewer unseen keys a giant stands for. */
+static void lighten(struct analysis *analysis, size_t node, const struct draw *draw)
+{
+    VEC_FOREACH (giant, analysis->giants) {
+        int64_t reach = is_rare(analysis, giant->family)
+                            ? draw->seen
+                            : MIN_OF(draw->seen, draw->most / THOROUGH_PART);
+        double weight = (double)draw->server->info.keys / (double)MAX_OF(reach, 1);
+        if (giant->node == node)
+            giant->weight = MIN_OF(giant->weight, MAX_OF(weight, 1));
+    }
 }
 
 static bool search(struct analysis *analysis, struct batch *batch, size_t node, struct error *err)
@@ -131,10 +133,12 @@ static bool search(struct analysis *analysis, struct batch *batch, size_t node, 
         bag_clear(&draw.names);
         sound = draw_page(&draw, batch, err);
         find_in_page(analysis, batch, &draw, &found);
-        add_found(analysis, batch, node, &draw, &found);
+        for (size_t i = 0; i < bag_count(&found); i++)
+            add_found(analysis, batch, node, bag_at(&found, i));
         analysis->progress.done = draw.seen;
         analysis->progress.show(&analysis->progress);
     }
+    lighten(analysis, node, &draw);
     bag_deinit(&found);
     draw_deinit(&draw);
     return sound;
@@ -148,19 +152,37 @@ static bool was_all_weighed(const struct analysis *analysis, size_t node)
     return true;
 }
 
+/* Lowers the weights until the unseen keys that they stand for fit in what is missing. A family
+ * that has shown several giants is likelier to hide more than one that has shown a single one. */
+static void fit_weights(struct analysis *analysis, size_t node)
+{
+    size_t *shown = mem_new(analysis->families.count * sizeof(*shown));
+    double missing = missing_bytes(analysis, node), inferred[2] = {0}, credit[2];
+    VEC_FOREACH (giant, analysis->giants)
+        shown[giant->family] += giant->node == node;
+    VEC_FOREACH (giant, analysis->giants)
+        if (giant->node == node)
+            inferred[shown[giant->family] == 1] +=
+                (double)giant->specimen.shape.usage * (giant->weight - 1);
+    for (int lone = 0; lone <= 1; lone++) {
+        credit[lone] = inferred[lone] ? MIN_OF(missing / inferred[lone], 1) : 0;
+        missing = MAX_OF(missing - inferred[lone], 0);
+    }
+    VEC_FOREACH (giant, analysis->giants)
+        if (giant->node == node)
+            giant->weight = 1 + (giant->weight - 1) * credit[shown[giant->family] == 1];
+    free(shown);
+}
+
 bool giants_account(struct analysis *analysis, struct batch *batch, size_t node, struct error *err)
 {
     if (!was_all_weighed(analysis, node) && !analysis->key_refusal.text[0] &&
         !search(analysis, batch, node, err))
         return false;
-    struct mass mass = weigh_all(analysis, node);
-    /* Statistics and the like leave about a megabyte unexplained on any server. */
-    double room = analysis->outlooks[node].unexplained - mass.seen - SPECIMEN_BIG;
-    double credit = room > 0 && mass.inferred ? MIN_OF(room / mass.inferred, 1) : 0;
+    fit_weights(analysis, node);
     VEC_FOREACH (giant, analysis->giants) {
         if (giant->node != node)
             continue;
-        giant->weight = 1 + (giant->weight - 1) * credit;
         struct forecast forecast =
             forecast_make(&analysis->servers.items[node], analysis->limits,
                           &(struct specimens){&giant->specimen, 1, 1}, giant->weight);

@@ -210,6 +210,7 @@ def test_its_work_is_bounded_and_a_lone_giant_counts_once(keyfold, redis):
     assert groups["key:<int>"]["keys"] == pytest.approx(250_000, rel=0.001)
     assert (groups["blob"]["keys"], groups["blob"]["bytes"]) == (
         1, pytest.approx(redis.must("MEMORY", "USAGE", "blob"), abs=100))
+    assert groups["blob"]["unpackable"] == {"long_value": 1}
     assert [key["key"] for key in report["big_keys"]] == ["blob"] and report["notes"] == []
 
 

@@ -113,6 +113,8 @@ TEST(words_that_are_data_become_a_wildcard)
     check("user:%w", 500, 1, "user:*");
     check("mail:%w@%w.%w", 500, 1, "mail:*");
     check("token:%6:owner", 2000, 1, "token:*:owner");
+    check("chat:# chat:-#", 500, 1, "chat:*");
+    check("to:ann# to:bob# to:cat# to:dan# to:eve# to:fay#", 500, 1, "to:*");
     check("bin:%b", 2000, 1, "bin:*");
     check("id:# id:%x%x id:%w", 500, 1, "id:*");
     check("user:%w user:index:#", 500, 1, "user:index:<int> user:*");
