@@ -161,13 +161,26 @@ static bool holds_data(const struct exam *exam)
     return keys > (int64_t)exam->catalog->copies.count;
 }
 
-void check_unmatched(struct exam *exam, const struct holding *holding)
+static void report_unmatched(struct exam *exam, const struct rule *rule, int64_t scanned)
 {
     static const char *const facts[RULE_KINDS] = {
         [RULE_PACK] = "No key is packed under",
         [RULE_PERSIST] = "No command has matched",
         [RULE_SPREAD] = "There is no field under",
     };
+    struct finding *finding = found(exam, NULL, "%s %s.", facts[rule->kind], rule_title(rule).text);
+    if (scanned)
+        buf_printf(&finding->evidence, " '%s' matches no key in a sample of %s from db %d.",
+                   quote(pattern_text(rule->pattern)).text, units_count(scanned).text, rule->db);
+    remedy_say(finding,
+               "Unless its keys are yet to come, the name or the database is wrong; `keyfold "
+               "analyze` shows what keys there are. To remove the rule%s:",
+               rule->kind == RULE_PERSIST ? ", take it out of the configuration and run" : "");
+    advise_tool(finding, exam, rule, true);
+}
+
+void check_unmatched(struct exam *exam, const struct holding *holding)
+{
     const struct rule *rule = holding->rule;
     struct error err;
     int64_t scanned = 0;
@@ -177,18 +190,6 @@ void check_unmatched(struct exam *exam, const struct holding *holding)
         return;
     if (rule->kind != RULE_SPREAD && !holding_find_native(exam, rule, &matches, &scanned, &err))
         omit(exam, NULL, "%s: %s", rule_title(rule).text, err.text);
-    else if (!matches) {
-        struct finding *finding =
-            found(exam, NULL, "%s %s", facts[rule->kind], rule_title(rule).text);
-        if (rule->kind != RULE_SPREAD)
-            buf_printf(&finding->evidence, ", and '%s' matches none of %s keys sampled in db %d",
-                       quote(pattern_text(rule->pattern)).text, units_count(scanned).text,
-                       rule->db);
-        buf_add_byte(&finding->evidence, '.');
-        remedy_say(finding,
-                   "Unless its keys are yet to come, the name or the database is wrong; "
-                   "`keyfold analyze` shows what keys there are. To remove the rule%s:",
-                   rule->kind == RULE_PERSIST ? ", take it out of the configuration and run" : "");
-        advise_tool(finding, exam, rule, true);
-    }
+    else if (!matches)
+        report_unmatched(exam, rule, scanned);
 }
