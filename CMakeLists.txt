@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.18)
+cmake_minimum_required(VERSION 3.19)
 project(keyfold VERSION 0.1.0 LANGUAGES C)
 
 option(KEYFOLD_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
@@ -51,8 +51,9 @@ target_link_libraries(core PUBLIC PkgConfig::DEPS Threads::Threads m)
 add_executable(keyfold src/cli/main.c)
 target_link_libraries(keyfold PRIVATE core)
 
-include(GNUInstallDirs)
-install(TARGETS keyfold)
+# Packaging takes the build as it is.
+set(CMAKE_SKIP_INSTALL_ALL_DEPENDENCY ON)
+add_subdirectory(packaging)
 
 if(KEYFOLD_TESTS)
   enable_testing()

@@ -7,15 +7,21 @@ WITH_HARNESS = PYTHONPATH=tests $(PYTHON)
 
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
-.PHONY: all install test lint format demo bench clean
+.PHONY: all install package test lint format demo bench clean
 
 all:
 	@scripts/setup build
 	cmake -S . -B build -DCMAKE_BUILD_TYPE=RelWithDebInfo --log-level=WARNING
 	cmake --build build --parallel $(shell nproc)
 
+# make install PREFIX=/usr DESTDIR=/tmp/stage
 install: all
-	cmake --install build --prefix $(PREFIX)
+	umask 022 && DESTDIR="$(DESTDIR)" cmake --install build --prefix "$(PREFIX)"
+
+# Writes build/keyfold_VERSION_ARCHITECTURE.deb.
+package: all
+	@scripts/setup package
+	umask 022 && cd build && cpack
 
 # make test STAGES="unit e2e" runs part of: lint unit e2e storage
 test:

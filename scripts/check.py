@@ -101,7 +101,8 @@ def lint(tally: Tally) -> None:
     tally.check("clang-format", "clang-format", "--dry-run", "--Werror",
                 *files("src", "*.[ch]"), *files("tests", "*.[ch]"))
     tally.check("luacheck", "luacheck", "--quiet", *files(BUILD / "lua", "*.lua"))
-    tally.check("shellcheck", "shellcheck", ".ci/run", "scripts/setup", *files("scripts", "*.sh"))
+    tally.check("shellcheck", "shellcheck", ".ci/run", "scripts/setup", *files("scripts", "*.sh"),
+                *files("packaging", "*sh"), *files("packaging/debian", "p*"))
     tally.check("flake8", sys.executable, "-m", "flake8")
 
 
