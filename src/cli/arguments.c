@@ -21,6 +21,15 @@ static const struct {
     {FLAG_ALL, "all", NULL,
      "also write the keys that count as saved, such as those older than the rule"},
     {FLAG_HTML, "html", "FILE", "also write the report as one page with charts"},
+    {FLAG_PER_NODE, "per-node", "N", "N tags for each primary, from its present slots; default 1"},
+    {FLAG_PARTITIONS, "partitions", "N", "N tags that are evenly spaced and never change"},
+    {FLAG_AT, "at", "TIME", "when it is due: ISO 8601 with a zone, or Unix milliseconds"},
+    {FLAG_IN, "in", "DURATION", "how long until it is due, such as 10m"},
+    {FLAG_PAYLOAD, "payload", "TEXT", "in place of the operand"},
+    {FLAG_NX, "nx", NULL, "keep a waiting job that has the same id"},
+    {FLAG_STATE, "state", "STATE", "only jobs that are waiting, due, claimed or dead"},
+    {FLAG_LIMIT, "limit", "N", "list no more jobs than this; default 100"},
+    {FLAG_ALL_DEAD, "all", NULL, "every dead job"},
     {FLAG_JSON, "json", NULL, "print one JSON document"},
 };
 
@@ -75,6 +84,12 @@ static bool check_pattern(const char *text, struct error *err)
     return valid;
 }
 
+static bool take_count(const char *text, int64_t *count, struct error *err)
+{
+    return units_parse_count(slice_of(text), count, err) &&
+           (*count || FAIL(err, "it must be at least 1"));
+}
+
 static bool take_flag(struct arguments *arguments, enum flag flag, const char *value,
                       struct error *err)
 {
@@ -84,9 +99,14 @@ static bool take_flag(struct arguments *arguments, enum flag flag, const char *v
                 slice_of(value));
     if (flag == FLAG_HTML)
         arguments->html = value;
+    arguments->at = flag == FLAG_AT ? value : arguments->at;
+    arguments->in = flag == FLAG_IN ? value : arguments->in;
+    arguments->payload = flag == FLAG_PAYLOAD ? value : arguments->payload;
+    arguments->state = flag == FLAG_STATE ? value : arguments->state;
+    if (flag & (FLAG_PER_NODE | FLAG_PARTITIONS | FLAG_LIMIT))
+        return take_count(value, &arguments->count, err);
     if (flag == FLAG_RATE)
-        return units_parse_count(slice_of(value), &arguments->rate, err) &&
-               (arguments->rate || FAIL(err, "it must be at least 1"));
+        return take_count(value, &arguments->rate, err);
     if (flag == FLAG_MAX_RSS)
         return units_parse_size(slice_of(value), &arguments->max_rss, err) &&
                (arguments->max_rss || FAIL(err, "it must be more than 0"));
@@ -132,20 +152,29 @@ static bool take_options(struct arguments *arguments, const struct menu *menu, i
     return true;
 }
 
-static bool take_operand(struct arguments *arguments, const struct subcommand *subcommand,
-                         int count, char **words, struct error *err)
+static bool take_operands(struct arguments *arguments, const struct subcommand *subcommand,
+                          size_t count, char **words, struct error *err)
 {
     if (!subcommand->operand)
         return count == 0 || FAIL(err, "it takes only options");
-    if (count == 0 && subcommand->operand[0] == '[')
-        return true;
-    if (count != 1)
-        return FAIL(err,
-                    count ? "it takes one %s; put it in quotes, or the shell may expand it"
-                          : "it needs a %s",
+    if (count > MAX_OF(subcommand->most_operands, 1))
+        return FAIL(err, "it takes %s %s; put it in quotes, or the shell may expand it",
+                    strpbrk(subcommand->operand, " [") ? "only" : "one", subcommand->operand);
+    if (!count)
+        return subcommand->operand[0] == '[' ||
+               FAIL(err, "it needs a %.*s", (int)strcspn(subcommand->operand, " "),
                     subcommand->operand);
     arguments->operand = words[0];
+    arguments->more = words + 1;
+    arguments->more_count = count - 1;
     return !strstr(subcommand->operand, "PATTERN") || check_pattern(words[0], err);
+}
+
+static bool take_rest(struct arguments *arguments, const struct subcommand *subcommand, int count,
+                      char **words, struct error *err)
+{
+    return take_operands(arguments, subcommand, (size_t)count, words, err) &&
+           (!subcommand->check || subcommand->check(arguments, err));
 }
 
 int arguments_parse(struct arguments *arguments, const struct subcommand *subcommand, int argc,
@@ -158,7 +187,7 @@ int arguments_parse(struct arguments *arguments, const struct subcommand *subcom
     *arguments = (struct arguments){0};
     fill_menu(&menu, subcommand);
     if (!take_options(arguments, &menu, argc, argv, &help, &err) ||
-        (!help && !take_operand(arguments, subcommand, argc - optind, argv + optind, &err))) {
+        (!help && !take_rest(arguments, subcommand, argc - optind, argv + optind, &err))) {
         fprintf(stderr, "keyfold %s: %s\nSee `keyfold %s --help`.\n", subcommand->name, err.text,
                 subcommand->name);
         status = EXIT_USAGE;

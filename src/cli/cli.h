@@ -17,15 +17,29 @@ enum flag {
     FLAG_REPAIR = 1 << 6,
     FLAG_SERVE_SETTINGS = 1 << 7,
     FLAG_ALL = 1 << 8,
-    FLAG_HTML = 1 << 9,
+    FLAG_PER_NODE = 1 << 9,
+    FLAG_PARTITIONS = 1 << 10,
+    FLAG_AT = 1 << 11,
+    FLAG_IN = 1 << 12,
+    FLAG_PAYLOAD = 1 << 13,
+    FLAG_NX = 1 << 14,
+    FLAG_STATE = 1 << 15,
+    FLAG_LIMIT = 1 << 16,
+    FLAG_ALL_DEAD = 1 << 17,
+    FLAG_HTML = 1 << 18,
 };
 
 struct arguments {
     struct settings_source source;
-    const char *operand, *html;
+    const char *operand; /* the first, or NULL */
+    char *const *more;
+    size_t more_count;
+    const char *html;
     unsigned given; /* flags */
     struct bag excludes, allowed_direct;
     int64_t rate, max_rss;
+    int64_t count; /* of --per-node, --partitions or --limit, or 0 */
+    const char *at, *in, *payload, *state;
 };
 
 /* A tool's connection to Redis. */
@@ -38,19 +52,23 @@ struct tool {
 };
 
 struct subcommand {
-    const char *name;
-    const char *operand; /* "PATTERN", "[PATTERN]", or NULL if it takes none */
+    const char *name;    /* with its parent's: "queue add" */
+    const char *operand; /* "PATTERN", "[QUEUE]", "QUEUE ID...", or NULL if it takes none */
     const char *summary, *example;
     unsigned flags;
     /* One of the two: the first returns the exit status, and the second is given a connection. */
     int (*run)(const struct arguments *arguments);
     bool (*work)(struct tool *tool, const struct arguments *arguments, struct error *err);
-    bool unwatched; /* `work` does not follow the catalog */
+    /* Optional. */
+    bool unwatched;       /* `work` does not follow the catalog */
+    size_t most_operands; /* if it takes more than one */
+    bool (*check)(const struct arguments *arguments, struct error *err); /* for wrong usage */
+    const struct subcommand *const *children; /* in place of work of its own; ends with NULL */
 };
 
-extern const struct subcommand serve_subcommand, analyze_subcommand, pack_subcommand,
-    unpack_subcommand, flush_subcommand, unpersist_subcommand, spread_subcommand, gather_subcommand,
-    verify_subcommand, status_subcommand, doctor_subcommand;
+extern const struct subcommand serve_subcommand, analyze_subcommand, doctor_subcommand,
+    pack_subcommand, unpack_subcommand, flush_subcommand, unpersist_subcommand, spread_subcommand,
+    gather_subcommand, verify_subcommand, tags_subcommand, queue_subcommand, status_subcommand;
 
 /* Returns -1 if the subcommand is to run, or else the exit status. Needs arguments_deinit() either
  * way. */

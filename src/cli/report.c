@@ -17,11 +17,21 @@ json_t *report_text(struct slice bytes)
     return text ? text : json_string(quote(bytes).text);
 }
 
+void report_conclude(json_t *document, const struct error *failure, bool json)
+{
+    if (failure) {
+        fprintf(stderr, "keyfold: %s\n", failure->text);
+        json_object_set_new(document, "error", report_text(slice_of(failure->text)));
+    }
+    if (json)
+        report_json(document);
+    else
+        json_decref(document);
+}
+
 void report_failure(const struct error *err, bool json)
 {
-    fprintf(stderr, "keyfold: %s\n", err->text);
-    if (json)
-        report_json(json_pack("{so}", "error", report_text(slice_of(err->text))));
+    report_conclude(json_object(), err, json);
 }
 
 struct quoted report_quote(const json_t *string)

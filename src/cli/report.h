@@ -8,6 +8,9 @@
 void report_failure(const struct error *err, bool json);
 /* Prints the document and takes its reference. */
 void report_json(json_t *document);
+/* Ends work that may have been done in part: prints `failure` unless it is NULL, and if `json`, the
+ * document with that as its "error". Takes the document's reference. */
+void report_conclude(json_t *document, const struct error *failure, bool json);
 /* Users' bytes as a JSON string: as they are if UTF-8, and otherwise escaped as by quote(). */
 json_t *report_text(struct slice bytes);
 

@@ -1,7 +1,7 @@
 """Runs the `console` blocks of the README and the guides, in order, as a reader would.
 
-An `ini` block is the file keyfold.ini. The proxy gets a free port in place of 6380, and a receipt that
-is shown stands for the one that was really given. Output that a guide shows must match.
+An `ini` block is the file keyfold.ini. The proxy gets a free port in place of 6380, and a receipt
+that is shown stands for the one that was really given. Output that a guide shows must match.
 """
 
 import os
@@ -30,7 +30,8 @@ def steps(page):
 
 
 def test_each_guide_has_commands():
-    assert {page.stem for page in PAGES} >= {"README", "packing", "write-behind", "cluster", "queues"}
+    guides = {"README", "packing", "write-behind", "cluster", "queues"}
+    assert {page.stem for page in PAGES} >= guides
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
