@@ -404,8 +404,7 @@ def test_late_and_dead_jobs(keyfold, redis, doctor, tmp_path):
     assert "'push' in db 2" in doctor.finds("late_jobs")["evidence"]
     (_, _, receipt, _), = client.must("KF.CLAIM", "push", "BLOCK", 10_000)
     client.must("KF.RETRY", "push", receipt)
-    assert "queue revive --all" in doctor.finds("dead_jobs")["remedy"]
-    assert client("KF.CANCEL", "push", "job") == 1
+    doctor.follow(doctor.finds("dead_jobs"))
     doctor.finds()
 
 
