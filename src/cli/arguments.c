@@ -1,6 +1,7 @@
 #include <getopt.h>
 #include <stdio.h>
 
+#include "base/suggest.h"
 #include "base/units.h"
 #include "cli/cli.h"
 
@@ -125,6 +126,27 @@ static bool take_setting(struct arguments *arguments, const struct setting *sett
     return valid;
 }
 
+/* After getopt_long() has returned '?'. `word` is the last that it finished with. */
+static bool refuse_option(const struct menu *menu, struct slice word, struct error *err)
+{
+    struct slice name = slice_split(&word, '=');
+    if (optopt == OPTION_HELP || optopt >= OPTION_CONFIG)
+        return FAIL(err, "%s takes no value", quote(name).text);
+    /* Only the letter: a password may be joined to it. */
+    if (optopt)
+        return FAIL(err, "unknown option '-%s'; options start with two dashes",
+                    quote((struct slice){(char[]){(char)optopt}, 1}).text);
+    struct bag known = {0};
+    for (const struct option *option = menu->options.items; option->name; option++) {
+        char dashed[NAME_ROOM + 2];
+        snprintf(dashed, sizeof(dashed), "--%s", option->name);
+        bag_add(&known, slice_of(dashed));
+    }
+    suggest_instead("option", name, &known, err);
+    bag_deinit(&known);
+    return false;
+}
+
 static bool take_options(struct arguments *arguments, const struct menu *menu, int argc,
                          char **argv, bool *help, struct error *err)
 {
@@ -133,11 +155,10 @@ static bool take_options(struct arguments *arguments, const struct menu *menu, i
          (code = getopt_long(argc, argv, ":h", menu->options.items, &index)) != -1;) {
         struct slice word = slice_of(argv[optind - 1]);
         bool valid = true;
-        if (code == '?' || code == ':')
-            return FAIL(err, code == ':' ? "%s needs a value" : "unknown option %s",
-                        optopt > ' ' && optopt <= '~' && code == '?'
-                            ? (char[]){'-', (char)optopt, '\0'}
-                            : quote(slice_split(&word, '=')).text);
+        if (code == ':')
+            return FAIL(err, "%s needs a value", quote(word).text);
+        if (code == '?')
+            return refuse_option(menu, word, err);
         if (code >= FIRST_SETTING)
             valid = take_setting(arguments, &settings_table.items[code - FIRST_SETTING],
                                  optarg ? optarg : "yes", err);

@@ -1,11 +1,21 @@
 #include <signal.h>
 #include <stdio.h>
 
+#include "base/suggest.h"
 #include "cli/cli.h"
 
 static const struct subcommand program = {
     "",
-    .summary = "a Redis proxy that packs small keys into a fraction of the memory",
+    .summary = "a Redis proxy that\n"
+               "- packs small string keys into a fraction of the memory,\n"
+               "- saves keys to an SQL table, and loads them from it, and\n"
+               "- spreads big hashes and scheduled queues evenly over a Cluster",
+    .example = "keyfold analyze                                # what packing would save\n"
+               "  keyfold serve --redis redis://127.0.0.1:6379   # clients connect to port 6380\n"
+               "  keyfold pack 'product:*'                       # online; unpack undoes it\n"
+               "  keyfold serve --config keyfold.ini             # with its [persist] rules\n"
+               "  keyfold spread devices                         # one hash, over all nodes\n"
+               "  keyfold queue add push order-17 token --in 10m",
     .children =
         (const struct subcommand *const[]){
             &analyze_subcommand, &serve_subcommand, &pack_subcommand, &unpack_subcommand,
@@ -20,21 +30,40 @@ static const char *last_word(const struct subcommand *subcommand)
     return space ? space + 1 : subcommand->name;
 }
 
+/* The man page and bash completion read this list of commands. */
 static void print_usage(const struct subcommand *parent, FILE *out)
 {
     const char *space = *parent->name ? " " : "";
     int width = 0;
-    fprintf(out, "keyfold%s%s: %s\n\nUsage: keyfold%s%s COMMAND [OPTIONS]\n\n", space, parent->name,
-            parent->summary, space, parent->name);
+    fprintf(out, "keyfold%s%s: %s.\n\nUsage: keyfold%s%s COMMAND [OPTIONS]\n\nCommands:\n", space,
+            parent->name, parent->summary, space, parent->name);
     for (const struct subcommand *const *child = parent->children; *child; child++)
         width = MAX_OF(width, (*child)->operand ? (int)strlen((*child)->operand) : 0);
     for (const struct subcommand *const *child = parent->children; *child; child++)
         fprintf(out, "  %-9s %-*s %s\n", last_word(*child), width,
                 (*child)->operand ? (*child)->operand : "", (*child)->summary);
     fprintf(out,
-            "\n`keyfold%s%s COMMAND --help` gives a command's options, and `keyfold --version` "
-            "the version.\n",
-            space, parent->name);
+            "\nExamples:\n  %s\n\n`keyfold help%s%s COMMAND` gives a command's options, and "
+            "`keyfold --version` the version.\n",
+            parent->example, space, parent->name);
+}
+
+static int refuse(const struct subcommand *parent, struct slice word)
+{
+    const char *space = *parent->name ? " " : "";
+    struct bag known = {0};
+    struct error err;
+    for (const struct subcommand *const *child = parent->children; *child; child++)
+        bag_add(&known, slice_of(last_word(*child)));
+    bag_add(&known, SLICE("--help"));
+    bag_add(&known, SLICE("--version"));
+    suggest_instead(slice_starts(word, SLICE("-")) ? "option" : "command", word, &known, &err);
+    bag_deinit(&known);
+    fprintf(stderr, "keyfold%s%s: %s\n", space, parent->name, err.text);
+    if (slice_starts(word, SLICE("-")))
+        fputs("The command comes first, and its options after it.\n", stderr);
+    fprintf(stderr, "See `keyfold%s%s --help`.\n", space, parent->name);
+    return EXIT_USAGE;
 }
 
 static int run(const struct subcommand *subcommand, int argc, char **argv)
@@ -50,31 +79,35 @@ static int run(const struct subcommand *subcommand, int argc, char **argv)
     return EXIT_FAILURE;
 }
 
-static int choose(const struct subcommand *parent, int argc, char **argv)
+static const struct subcommand *find_child(const struct subcommand *parent, struct slice word)
 {
-    struct slice word = slice_of(argc > 1 ? argv[1] : "");
     for (const struct subcommand *const *child = parent->children; *child; child++)
         if (slice_is(word, last_word(*child)))
-            return ((*child)->children ? choose : run)(*child, argc - 1, argv + 1);
-    if (slice_is(word, "--version")) {
-        puts("keyfold " KEYFOLD_VERSION);
-        return EXIT_SUCCESS;
-    }
-    if (slice_is(word, "--help") || slice_is(word, "-h") || slice_is(word, "help")) {
-        print_usage(parent, stdout);
-        return EXIT_SUCCESS;
-    }
-    /* A flag out of place may hold a URL, and that a password. */
-    if (slice_starts(word, SLICE("-")) || slice_contains(word, SLICE("@")))
-        fputs("keyfold: the command comes first, and its options after it\n\n", stderr);
-    else if (word.len)
-        fprintf(stderr, "keyfold: unknown command '%s'\n\n", quote(word).text);
-    print_usage(parent, stderr);
-    return EXIT_USAGE;
+            return *child;
+    return NULL;
 }
 
 int main(int argc, char **argv)
 {
+    const struct subcommand *chosen = &program;
+    bool help = false;
     signal(SIGPIPE, SIG_IGN);
-    return choose(&program, argc, argv);
+    for (; chosen->children && argc > 1; argc--, argv++) {
+        struct slice word = slice_of(argv[1]);
+        const struct subcommand *child = find_child(chosen, word);
+        if (child) {
+            chosen = child;
+        } else if (slice_is(word, "help") || slice_is(word, "--help") || slice_is(word, "-h")) {
+            help = true;
+        } else if (slice_is(word, "--version")) {
+            puts("keyfold " KEYFOLD_VERSION);
+            return EXIT_SUCCESS;
+        } else {
+            return refuse(chosen, word);
+        }
+    }
+    if (!chosen->children)
+        return help ? run(chosen, 2, (char *[]){argv[0], "--help", NULL}) : run(chosen, argc, argv);
+    print_usage(chosen, help ? stdout : stderr);
+    return help ? EXIT_SUCCESS : EXIT_USAGE;
 }

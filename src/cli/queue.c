@@ -52,6 +52,8 @@ const struct subcommand queue_subcommand = {
     "queue",
     "COMMAND",
     "Add, cancel, list, count, revive, export and import scheduled jobs",
+    "keyfold queue add push order-17 device-token --in 10m\n"
+    "  keyfold queue list push --state dead",
     .children =
         (const struct subcommand *const[]){&queue_add_subcommand, &queue_cancel_subcommand,
                                            &queue_list_subcommand, &queue_stats_subcommand,

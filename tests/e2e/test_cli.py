@@ -29,6 +29,33 @@ def test_help(keyfold):
         assert "--redis" in keyfold.run(None, subcommand, "--help").stdout
 
 
+@pytest.mark.parametrize("command", ["", "pack", "queue", "queue add"])
+def test_help_may_come_before_the_command_and_has_examples(keyfold, command):
+    text = keyfold.run(None, "help", *command.split()).stdout
+    assert text == keyfold.run(None, *command.split(), "--help").stdout
+    assert f"Usage: keyfold {command}" in text
+    assert f":\n  keyfold {command}" in text.split("\nExample")[1]
+
+
+@pytest.mark.parametrize("arguments, message", [
+    ("pakc", "keyfold: unknown command 'pakc'; did you mean 'pack'?"),
+    ("help stauts", "keyfold: unknown command 'stauts'; did you mean 'status'?"),
+    ("queue improt", "keyfold queue: unknown command 'improt'; did you mean 'import'?"),
+    ("version", "keyfold: unknown command 'version'; did you mean '--version'?"),
+    ("pack a --dryrun", "keyfold pack: unknown option '--dryrun'; did you mean '--dry-run'?"),
+    ("status --json=yes", "keyfold status: --json takes no value"),
+    ("status --reids=redis://:secret@host", "unknown option '--reids'; did you mean '--redis'?"),
+    ("status --redis:secret@host", "unknown option; did you mean '--redis'?"),
+    ("status -asecret", "unknown option '-a'"),
+    ("serve --listen redis://:secret@host", "--listen: a URL does not belong here"),
+    ("redis://:secret@host status", "unknown command\n"),
+    ("--redis=redis://:secret@host status", "The command comes first"),
+])
+def test_a_slip_gets_a_suggestion_and_no_password_is_repeated(keyfold, arguments, message):
+    stderr = keyfold.run(None, *arguments.split(), status=2).stderr
+    assert message in stderr and "secret" not in stderr
+
+
 @pytest.mark.parametrize("arguments", [
     "", "nosuchcommand", "status --no-such-flag", "status surplus", "status --redis", "pack",
     "unpack", "pack a b", "pack a --rate fast", "pack a --rate -1", "pack a --max-rss lots",

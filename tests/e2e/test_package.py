@@ -122,6 +122,7 @@ def test_the_man_page_has_every_command_and_option(root):
     ("unp", ["unpack", "unpersist"]), ("help sp", ["spread"]), ("--v", ["--version"]),
     ("pack p --dr", ["--dry-run"]),
     ("serve --lis", ["--listen"]), ("pack --lis", []), ("pack --rate ", []), ("nothing ", []),
+    ("queue ca", ["cancel"]), ("queue add q --n", ["--nx"]),
 ])
 def test_completion(root, line, offered):
     script = """source "$1"; shift; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1))
