@@ -7,7 +7,6 @@ from typing import Callable, Iterator
 
 from harness import Keyfold, Redis
 from harness import forecasts as data
-from harness.memory import settled_memory
 
 SHAPES = [data.hex_ids, data.serial_ids, data.with_ttls, data.one_tag, data.mixed_sizes,
           data.few_keys, data.application]
@@ -30,8 +29,8 @@ def seconds(sizes: list[int], rounds: int) -> list[float]:
     with contextlib.ExitStack() as stack, Keyfold() as keyfold:
         servers = [stack.enter_context(Redis()) for _ in sizes]
         for redis, keys in zip(servers, sizes):
-            for start in range(0, keys, 1_000_000):
+            # The second pass adds nothing, but its look-ups finish any rehashing.
+            for start in 2 * list(range(0, keys, 1_000_000)):
                 redis.must("DEBUG", "POPULATE", min(keys - start, 1_000_000), f"key:{start}")
-            settled_memory(redis)
         times = [[timed(redis) for redis in servers] for _ in range(rounds)]
     return [statistics.median(each) for each in zip(*times)]

@@ -214,15 +214,17 @@ static double table_bytes(const struct footprint *server, double before, double 
     static const double least_fill[] = {
         [TABLE_OF_ENTRIES] = 0.1, [TABLE_OF_OBJECTS] = 0.125, [TABLE_OF_LINES] = 0.13};
     double width = server->table == TABLE_OF_LINES ? KEYS_IN_LINE : 1;
-    double cells = power_of_two(MAX_OF(before, after) / width);
+    double peak = MAX_OF(before, after), grown = power_of_two(peak / width), cells = grown;
     while (cells > 1 && after < cells * width * least_fill[server->table])
         cells = power_of_two(cells * least_fill[server->table]);
     if (server->table != TABLE_OF_LINES)
         cells = MAX_OF(cells, LEAST_CELLS);
     if (server->table == TABLE_OF_ENTRIES)
         return cells * POINTER;
+    /* A key that has collided keeps its entry until the table is rebuilt. */
+    double load = (cells < grown ? after : peak) / cells;
     if (server->table == TABLE_OF_OBJECTS)
-        return cells * POINTER + BARE_ENTRY * (after - cells * (1 - exp(-after / cells)));
+        return cells * POINTER + BARE_ENTRY * after * (1 - (1 - exp(-load)) / load);
     double chances[KEYS_IN_LINE + 1], lines = 2;
     poisson(after / cells, KEYS_IN_LINE, chances);
     for (int n = 0; n <= KEYS_IN_LINE; n++)

@@ -9,7 +9,7 @@
 
 /* What a server spends once, on its first rule: keyfold's scripts, and a latency histogram for each
  * of a dozen commands that it has not run before. */
-enum { FOOTPRINT_FIRST_RULE = 350 << 10 };
+enum { FOOTPRINT_FIRST_RULE = 290 << 10 };
 
 enum key_table {
     TABLE_OF_ENTRIES, /* an entry, a name and an object for each key */
