@@ -42,7 +42,7 @@ def run_in_shell(command, **env):
 
 
 @pytest.mark.storage
-@pytest.mark.parametrize("commands", [lambda: one_tag(70_000), lambda: with_ttls(80_000)],
+@pytest.mark.parametrize("commands", [lambda: one_tag(95_000), lambda: with_ttls(80_000)],
                          ids=["one_tag", "with_ttls"])
 def test_pack_saves_what_was_predicted(keyfold, redis, commands):
     fill(redis, commands())
