@@ -257,15 +257,18 @@ double footprint_table_share(const struct footprint *server, bool timed)
            (timed ? tables_bytes(server, timed_keys, timed_keys) / timed_keys : 0);
 }
 
-static double freed(const struct footprint *server, int64_t before, double lost)
+static double freed(const struct footprint *server, int64_t before, double surge, double lost)
 {
     double keys = (double)before;
-    return tables_bytes(server, keys, keys) - tables_bytes(server, keys, MAX_OF(keys - lost, 0));
+    return tables_bytes(server, keys, keys) -
+           tables_bytes(server, keys + surge, MAX_OF(keys - lost, 0));
 }
 
-double footprint_tables_freed(const struct footprint *server, double keys, double timed_keys)
+double footprint_tables_freed(const struct footprint *server, double surge, double keys,
+                              double timed_keys)
 {
-    return freed(server, server->info.keys, keys) + freed(server, server->timed_keys, timed_keys);
+    return freed(server, server->info.keys, surge, keys) +
+           freed(server, server->timed_keys, 0, timed_keys);
 }
 
 /* Buckets */

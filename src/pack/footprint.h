@@ -60,8 +60,10 @@ double footprint_key(const struct footprint *server, const struct key_shape *sha
 void footprint_learn(struct footprint *server, const struct key_shape *shape);
 /* A key's share of the tables. */
 double footprint_table_share(const struct footprint *server, bool timed);
-/* What the tables give back when they lose so many keys; negative if they grow. */
-double footprint_tables_freed(const struct footprint *server, double keys, double timed_keys);
+/* What the tables give back when they first gain `surge` keys, and end with so many fewer than they
+ * began with; negative if they grow. */
+double footprint_tables_freed(const struct footprint *server, double surge, double keys,
+                              double timed_keys);
 
 /* What a rule holds in one slot, on average. */
 struct slot_load {

@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "pack/mover.h"
+
 enum { CROWDED_SLOT = 16 };
 
 static enum fate fate_of(const struct specimen *specimen, struct limits limits)
@@ -75,7 +77,7 @@ struct forecast forecast_make(const struct footprint *server, struct limits limi
     struct forecast forecast = {0};
     struct arrivals *arrivals = mem_new(sizeof(*arrivals));
     double shares[] = {footprint_table_share(server, false), footprint_table_share(server, true)};
-    double packed = 0, timed = 0, packed_size = 0;
+    double packed = 0, timed = 0, packed_size = 0, gathered = 0;
     VEC_FOREACH (specimen, *specimens) {
         if (specimen->gone)
             continue;
@@ -90,6 +92,7 @@ struct forecast forecast_make(const struct footprint *server, struct limits limi
         arrivals->count++;
         arrivals->in_slot[specimen->slot]++;
         arrivals->tagged |= specimen->tagged;
+        gathered += scale * (double)(1 + MIN_OF(specimen->field_len, limits.field));
         if (fate != FATE_PACKED)
             continue;
         packed++;
@@ -108,6 +111,8 @@ struct forecast forecast_make(const struct footprint *server, struct limits limi
         forecast.added = forecast.keys[FATE_OWN] ? price_additions(&forecast, packed_size / packed)
                                                  : price_buckets(arrivals);
     }
+    if (gathered * SLOT_COUNT / server->slots > MOVER_LARGE_WINDOW)
+        forecast.surge = MIN_OF(forecast.added.keys, server->slots);
     free(arrivals);
     return forecast;
 }
@@ -122,6 +127,7 @@ void forecast_add(struct forecast *sum, const struct forecast *part)
     sum->freed += part->freed;
     sum->added.bytes += part->added.bytes;
     sum->added.keys += part->added.keys;
+    sum->surge = MAX_OF(sum->surge, part->surge);
 }
 
 double forecast_saving(const struct footprint *server, const struct forecast *forecast)
@@ -129,7 +135,8 @@ double forecast_saving(const struct footprint *server, const struct forecast *fo
     /* Tables shrink at a power of two, which the slots are too, so even the catalog counts. */
     double added = forecast->added.keys + (forecast->added.keys > 0);
     return forecast->freed - forecast->added.bytes +
-           footprint_tables_freed(server, forecast->keys[FATE_PACKED] - added, forecast->timed);
+           footprint_tables_freed(server, forecast->surge, forecast->keys[FATE_PACKED] - added,
+                                  forecast->timed);
 }
 
 double forecast_keys(const struct forecast *forecast)

@@ -30,6 +30,7 @@ struct forecast {
     double timed;           /* of the keys that would be packed */
     double freed;           /* by those, the tables aside */
     struct slot_cost added; /* in their place */
+    double surge;           /* buckets that are made before any key has gone */
 };
 
 /* Each specimen stands for `scale` keys. */

@@ -3,7 +3,7 @@
 #include "pack/bundle.h"
 #include "resp/write.h"
 
-enum { CREATED_PER_ROUND = 512, LARGE_WINDOW_BYTES = 1 << 20 };
+enum { CREATED_PER_ROUND = 512 };
 
 static size_t filter_bit(struct bucket bucket)
 {
@@ -167,7 +167,7 @@ static bool create_first_buckets(struct mover *mover, struct error *err)
 
 bool mover_flush(struct mover *mover, struct error *err)
 {
-    if (mover->window_bytes > LARGE_WINDOW_BYTES && !mover->moved && !mover->idle_s &&
+    if (mover->window_bytes > MOVER_LARGE_WINDOW && !mover->moved && !mover->idle_s &&
         !create_first_buckets(mover, err))
         return false;
     mover->next_slot = mover->window_bytes ? 0 : SLOT_COUNT;

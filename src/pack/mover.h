@@ -5,6 +5,9 @@
 #include "pack/conditions.h"
 #include "pack/scripts.h"
 
+/* With more bytes of fields gathered than this, each slot's first bucket is made beforehand. */
+enum { MOVER_LARGE_WINDOW = 1 << 20 };
+
 /* How whoever runs a long job governs it. */
 struct pace {
     /* Called between rounds. `moved` is how many keys the last one moved. False ends the job. */

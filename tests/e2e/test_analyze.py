@@ -8,7 +8,7 @@ from html.parser import HTMLParser
 import pytest
 
 from harness import Redis, wait_until
-from harness.forecasts import fill, follow_advice, hex_ids, one_tag, with_ttls
+from harness.forecasts import fill, follow_advice, hex_ids, with_ttls
 from harness.keyfold import binary
 from harness.servers import CLIENT_NAME
 from harness.wire import is_error
@@ -42,8 +42,9 @@ def run_in_shell(command, **env):
 
 
 @pytest.mark.storage
-@pytest.mark.parametrize("commands", [lambda: one_tag(95_000), lambda: with_ttls(80_000)],
-                         ids=["one_tag", "with_ttls"])
+@pytest.mark.parametrize("commands", [
+    lambda: strings("{shop}:warehouse:north:inventory:units-in-stock:by-article:%d", 95_000),
+    lambda: with_ttls(100_000)], ids=["one_tag", "with_ttls"])
 def test_pack_saves_what_was_predicted(keyfold, redis, commands):
     fill(redis, commands())
     assert abs(follow_advice(keyfold, redis).error) < 0.10

@@ -51,9 +51,10 @@ TEST(a_name_between_two_size_classes_shows_the_quantum)
 
 TEST(a_table_shrinks_only_when_nearly_empty)
 {
-    assert_int_equal(footprint_tables_freed(&debian, 800000, 0), 0);
-    assert_int_equal(footprint_tables_freed(&debian, 950000, 0), (8 << 20) - (1 << 20));
-    assert_true(footprint_tables_freed(&debian, -50000, 0) == -(8 << 20));
+    assert_int_equal(footprint_tables_freed(&debian, 0, 800000, 0), 0);
+    assert_int_equal(footprint_tables_freed(&debian, 0, 950000, 0), (8 << 20) - (1 << 20));
+    assert_true(footprint_tables_freed(&debian, 0, -50000, 0) == -(8 << 20));
+    assert_true(footprint_tables_freed(&debian, 50000, 500000, 0) == -(8 << 20));
 }
 
 static int split_up(uint64_t *seed, int entries, int most)
