@@ -24,6 +24,21 @@ void batch_deinit(struct batch *batch)
     lane_unref(batch->lane);
 }
 
+struct batch *batch_new(struct backend *backend, struct lane *lane, void *owner)
+{
+    struct batch *batch = mem_new(sizeof(*batch));
+    batch_init(batch, backend, lane);
+    batch->owner = owner;
+    return batch;
+}
+
+void batch_free(struct batch *batch)
+{
+    if (batch)
+        batch_deinit(batch);
+    free(batch);
+}
+
 void batch_clear(struct batch *batch)
 {
     assert(batch->pending == 0);

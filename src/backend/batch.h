@@ -25,6 +25,8 @@ struct batch {
 
 void batch_init(struct batch *batch, struct backend *backend, struct lane *lane);
 void batch_deinit(struct batch *batch);
+struct batch *batch_new(struct backend *backend, struct lane *lane, void *owner);
+void batch_free(struct batch *batch); /* may be NULL */
 void batch_clear(struct batch *batch);
 /* Clears it for use in another lane, under another catalog. */
 void batch_rebind(struct batch *batch, struct lane *lane, uint64_t serial);

@@ -18,6 +18,9 @@ struct lane {
     bool revoked;
 };
 
+/* The least that proto-max-bulk-len can be. Redis may hang up on a longer argument. */
+enum { SURELY_ACCEPTED_BULK = 1 << 20 };
+
 enum call_flags {
     CALL_REPEATABLE = 1 << 0, /* safe to repeat when it is unknown whether it ran */
     CALL_ONCE = 1 << 1,       /* ends as CALL_BOUNCED where it would have been sent again */

@@ -1,7 +1,6 @@
 #include "backend/commands.h"
 
 #include <ctype.h>
-#include <stdio.h>
 
 #include "backend/batch.h"
 #include "resp/write.h"
@@ -210,12 +209,9 @@ static const struct command *resolve_subcommand(const struct command *parent, st
     VEC_FOREACH (subcommand, parent->subcommands)
         if (slice_is(word, (*subcommand)->word.ptr))
             return *subcommand;
-    char upper[64];
-    snprintf(upper, sizeof(upper), "%s", parent->name);
-    for (char *at = upper; *at; at++)
-        *at = (char)toupper((unsigned char)*at);
+
     resp_add_error(refusal, "ERR unknown subcommand '%.*s'. Try %s HELP.",
-                   SLICE_ARG(slice_head(word, 128)), upper);
+                   SLICE_ARG(slice_head(word, 128)), command_title(parent).text);
     return NULL;
 }
 
@@ -314,4 +310,13 @@ void command_keys(const struct command *command, const struct slice *args, size_
         for (int64_t at = first; at <= last && at < end; at += spec->step)
             found(context, (size_t)at);
     }
+}
+
+struct command_title command_title(const struct command *command)
+{
+    struct command_title title = {{0}};
+    for (size_t i = 0; command->name[i] && i + 1 < sizeof(title.text); i++)
+        title.text[i] =
+            (char)(command->name[i] == '|' ? ' ' : toupper((unsigned char)command->name[i]));
+    return title;
 }

@@ -74,3 +74,9 @@ const struct command *commands_resolve(const struct commands *commands, const st
 /* Calls `found` with the position of each key. Arguments that Redis will refuse may give none. */
 void command_keys(const struct command *command, const struct slice *args, size_t count,
                   void (*found)(void *context, size_t position), void *context);
+
+/* "CLIENT TRACKING". The text lives until the end of the expression. */
+struct command_title {
+    char text[64];
+};
+struct command_title command_title(const struct command *command);

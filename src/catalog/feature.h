@@ -68,6 +68,11 @@ struct job {
     } scratch;
 };
 
+static inline bool job_is(const struct job *job, const char *name)
+{
+    return strcmp(job->command->name, name) == 0;
+}
+
 /* The job follows only those with the same field, id or the like. */
 static inline void job_add_strand(struct job *job, struct slice name)
 {

@@ -53,10 +53,7 @@ static void finish(struct write *write, enum call_outcome outcome, struct slice 
 {
     struct writer *writer = write->writer;
     write->done(write, outcome, results);
-    if (write->splits) {
-        batch_deinit(write->splits);
-        free(write->splits);
-    }
+    batch_free(write->splits);
     if (writer->spare_writes.count < SPARE_WRITES && write->parts.room <= KEPT_PARTS &&
         write->bytes.room <= KEPT_BYTES)
         VEC_PUSH(writer->spare_writes, write);
@@ -194,10 +191,8 @@ static void on_splits(struct batch *batch)
 static void split(struct write *write, const struct write_part *part)
 {
     if (!write->splits) {
-        write->splits = mem_new(sizeof(*write->splits));
-        batch_init(write->splits, write->writer->local->backend, write->lane);
+        write->splits = batch_new(write->writer->local->backend, write->lane, write);
         write->splits->serial = write->serial;
-        write->splits->owner = write;
     }
     scripts_add_split(write->splits, part->key.rule, part->bucket, 0)->tag =
         (size_t)(part - write->parts.items);

@@ -74,8 +74,7 @@ static void on_fetched(struct task *task)
     if (found) {
         resp_add_text(&step->request, spec->type == PERSIST_HASH ? "HSET" : "SET");
         buf_add(&step->request, buf_slice(&fetch->result));
-        /* Redis hangs up on an argument that is too long for it. */
-        step->call.flags |= fetch->result.len > 1 << 20 ? CALL_PRIVATE : 0;
+        step->call.flags |= fetch->result.len > SURELY_ACCEPTED_BULK ? CALL_PRIVATE : 0;
     } else {
         resp_add_text(&step->request, fetch->failed ? "failed" : "absent");
         resp_add_bulk_int(&step->request, spec->absent_ms);

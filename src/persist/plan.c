@@ -1,7 +1,5 @@
 #include "persist/plan.h"
 
-#include <ctype.h>
-
 #include "persist/row.h"
 #include "resp/write.h"
 
@@ -173,11 +171,8 @@ static bool check_command(struct job *job, bool known, struct error *err)
 
 static enum job_path refuse(struct job *job, const struct job_key *key, const struct error *why)
 {
-    char title[32] = {0};
-    for (size_t i = 0; job->command->name[i] && i + 1 < sizeof(title); i++)
-        title[i] = (char)toupper((unsigned char)job->command->name[i]);
-    resp_add_error(&job->reply, "ERR keyfold: %s is refused on the persisted key '%s': %s", title,
-                   quote(key->name).text, why->text);
+    resp_add_error(&job->reply, "ERR keyfold: %s is refused on the persisted key '%s': %s",
+                   command_title(job->command).text, quote(key->name).text, why->text);
     return PATH_REFUSED;
 }
 

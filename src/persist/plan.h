@@ -50,11 +50,6 @@ static inline struct persist_job *persist_job(struct job *job)
     return (struct persist_job *)&job->scratch;
 }
 
-static inline bool job_is(const struct job *job, const char *name)
-{
-    return strcmp(job->command->name, name) == 0;
-}
-
 /* NULL if the command is not one of the writes, or of the readers of TTLs. */
 const struct persist_verb *plan_find_verb(struct slice name);
 enum job_path plan_job(void *local, struct job *job);

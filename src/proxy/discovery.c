@@ -137,7 +137,7 @@ void discovery_refuse(struct request *request)
 {
     if (discovery_is_on(request_worker(request)))
         request_fail(request, "ERR keyfold: %s is not supported: connect to Redis itself for that",
-                     verbs_title(request->job.command).text);
+                     command_title(request->job.command).text);
     else
         request_forward(request);
 }

@@ -1,9 +1,9 @@
 /* EXEC. */
 #include "proxy/access.h"
-#include "proxy/admin.h"
 #include "proxy/functions.h"
 #include "proxy/hold.h"
 #include "proxy/keyspace.h"
+#include "proxy/members.h"
 #include "proxy/replicas.h"
 #include "proxy/scripting.h"
 #include "proxy/session.h"
@@ -12,39 +12,6 @@
 #include "resp/write.h"
 
 enum { MOST_GLANCES = 32 };
-
-struct member {
-    struct request *request;
-    enum {
-        MEMBER_SENT,
-        MEMBER_GLANCED,
-        MEMBER_EMBEDDED,
-        MEMBER_SCRIPT,
-        MEMBER_AFTER,
-        MEMBER_ANSWERED
-    } role;
-};
-
-struct exec {
-    VEC(struct member) members;
-    VEC(int) dbs; /* each that a command may run in, the client's first */
-    int slot;
-    bool writes, bulky, embeds, mixed;
-    bool needs_user;           /* Redis checks some of it against the user only as it runs */
-    unsigned sent[RULE_KINDS]; /* for each feature's `embed` */
-    size_t next;               /* the member to prepare, and later to run afterwards */
-    bool advancing, advanced;
-};
-
-static void exec_free(void *state)
-{
-    struct exec *exec = state;
-    VEC_FOREACH (member, exec->members)
-        request_free(member->request);
-    VEC_FREE(exec->members);
-    VEC_FREE(exec->dbs);
-    free(exec);
-}
 
 static void conclude(struct request *request, struct slice reply)
 {
@@ -317,97 +284,6 @@ static void prepare(struct request *request, struct member *member)
         scripting_prepare(member->request, on_prepared);
 }
 
-static int role_of(struct request *child)
-{
-    const struct verb *verb = child->verb;
-    bool on_cluster = request_worker(child)->backend->cluster;
-    if (request_is_interposed(child))
-        return MEMBER_EMBEDDED;
-    if (request_is_script(child))
-        return MEMBER_SCRIPT;
-    if (!verb || !verb->run || verb->in_multi == IN_MULTI_SENT)
-        return MEMBER_SENT;
-    if (request_is(child, "script|load"))
-        scripting_remember(child);
-    bool as_it_is = false;
-    if (verb->in_multi == IN_MULTI_LISTING || slice_starts(slice_of(verb->name), SLICE("script|")))
-        as_it_is = keyspace_is_plain(child);
-    else if (request_is(child, "config|set"))
-        as_it_is = !on_cluster && !admin_objection(child);
-    return as_it_is ? MEMBER_SENT : MEMBER_AFTER;
-}
-
-static void note_select(struct exec *exec, struct request *child, int *db)
-{
-    int64_t number = slice_int_or(request_arg(child, 1), -1);
-    if (!request_is(child, "select") || number < 0 || number > INT32_MAX)
-        return;
-    *db = (int)number;
-    VEC_FOREACH (known, exec->dbs)
-        if (*known == *db)
-            return;
-    VEC_PUSH(exec->dbs, *db);
-}
-
-/* Appends an error to the request's reply if the transaction cannot be run. */
-static void gather_members(struct request *request, struct exec *exec)
-{
-    const struct transaction *transaction = request->client->transaction;
-    struct backend *backend = request_worker(request)->backend;
-    const struct request *listing = NULL;
-    int db = request->job.lane->db;
-    VEC_PUSH(exec->dbs, db);
-    exec->slot = transaction->link ? transaction->slot : SLOT_ANY;
-    for (size_t i = 0; i < bag_count(&transaction->queued) && !request->job.reply.len; i++) {
-        struct request *child = request_new_child(request, bag_at(&transaction->queued, i));
-        request_move_to(child, db);
-        VEC_PUSH(
-            exec->members,
-            (struct member){child, request_resolve(child, db) ? role_of(child) : MEMBER_ANSWERED});
-        struct member *member = &exec->members.items[i];
-        bool writes = member->role == MEMBER_SCRIPT ||
-                      ((member->role == MEMBER_SENT || member->role == MEMBER_EMBEDDED) &&
-                       request_may_write(child));
-        if (member->role == MEMBER_AFTER && child->verb->in_multi == IN_MULTI_LISTING)
-            listing = child;
-        else if (listing &&
-                 (member->role == MEMBER_SCRIPT || (child->job.command->flags & COMMAND_WRITE)))
-            resp_add_error(&request->job.reply,
-                           "EXECABORT Transaction discarded because of: keyfold: %s cannot come "
-                           "before a write "
-                           "in a transaction",
-                           verbs_title(listing->job.command).text);
-        if (exec->slot == SLOT_ANY)
-            exec->slot = request_slot(child);
-        else if (child->job.keys.count && !backend_joins(backend, exec->slot, request_slot(child)))
-            resp_add_error(&request->job.reply, CROSSSLOT_ERROR);
-        exec->writes |= writes;
-        exec->bulky |= child->job.bulky;
-        exec->embeds |= member->role == MEMBER_EMBEDDED;
-        exec->mixed |= child->mixed;
-        exec->needs_user |=
-            member->role == MEMBER_SCRIPT ||
-            (child->verb && (child->verb->traits & VERB_SORTS) && !child->job.lane->own);
-        note_select(exec, child, &db);
-    }
-}
-
-/* A SELECT may fail, and leave a command on a key that it was not planned for. */
-static bool selects_among_interposed(struct request *request, const struct exec *exec)
-{
-    for (size_t i = 0; exec->dbs.count > 1 && i < exec->members.count; i++) {
-        VEC_FOREACH (key, exec->members.items[i].request->job.keys) {
-            VEC_FOREACH (db, exec->dbs) {
-                const struct rule *rule =
-                    worker_rule_for(request_worker(request), request->job.catalog, *db, key->name);
-                if (rule && features[rule->kind]->interposes)
-                    return true;
-            }
-        }
-    }
-    return false;
-}
-
 static void on_checked_again(struct batch *batch)
 {
     struct request *request = batch->owner;
@@ -438,24 +314,14 @@ static void check_again(struct request *request)
     batch_start(batch, on_checked_again);
 }
 
-/* Plans what features interpose on, and then goes on, unless the whole has to be refused. */
 static void vet(struct request *request)
 {
-    struct exec *exec = request->state;
+    const struct exec *exec = request->state;
     const struct link *link = request->client->transaction->link;
     bool as_own = exec->embeds || (link && link->lane->own);
-    VEC_FOREACH (member, exec->members) {
-        if (member->role == MEMBER_EMBEDDED && !request_plan_interposed(member->request, true)) {
-            abort_with(request, buf_slice(&member->request->job.reply));
-            return;
-        }
-    }
-    if (selects_among_interposed(request, exec))
-        abort_with(request, SLICE("-ERR keyfold: SELECT is not supported in a transaction on "
-                                  "persisted or spread keys\r\n"));
-    else if (as_own && exec->needs_user && !request->job.lane->own)
-        abort_with(request, SLICE("-ERR keyfold: for this user, a script or SORT is not supported "
-                                  "in a transaction that has persisted keys or follows WATCH\r\n"));
+    struct slice refusal = members_vet(request, as_own);
+    if (refusal.len)
+        abort_with(request, refusal);
     else if (as_own && link && !link->lane->own)
         fail_watch(request);
     else if (!request->job.lane->own &&
@@ -476,7 +342,7 @@ void transaction_exec(struct request *request)
     } else if (!transaction_watches_hold(transaction, request->job.lane)) {
         fail_watch(request);
     } else {
-        gather_members(request, request_new_state(request, sizeof(struct exec), exec_free));
+        members_gather(request);
         if (request->job.reply.len) {
             transaction_end(request->client);
             request_finish(request);

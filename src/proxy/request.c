@@ -96,10 +96,7 @@ void request_free(struct request *request)
     struct worker *worker = request_worker(request);
     struct job *job = &request->job;
     release(request);
-    if (request->batch) {
-        batch_deinit(request->batch);
-        free(request->batch);
-    }
+    batch_free(request->batch);
     lane_unref(job->lane);
     lane_unref(job->own_lane);
     if (worker->spare_requests.count >= SPARE_REQUESTS || job->request.args.room > KEPT_ITEMS) {
@@ -115,11 +112,8 @@ void request_free(struct request *request)
 
 struct batch *request_batch(struct request *request, struct lane *lane)
 {
-    if (!request->batch) {
-        request->batch = mem_new(sizeof(*request->batch));
-        batch_init(request->batch, request_worker(request)->backend, lane);
-        request->batch->owner = request;
-    }
+    if (!request->batch)
+        request->batch = batch_new(request_worker(request)->backend, lane, request);
     batch_rebind(request->batch, lane, 0);
     return request->batch;
 }

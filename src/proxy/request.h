@@ -132,7 +132,7 @@ static inline int request_slot(const struct request *request)
 
 static inline bool request_is(const struct request *request, const char *name)
 {
-    return strcmp(request->job.command->name, name) == 0;
+    return job_is(&request->job, name);
 }
 
 /* Scripts have neither flag, and may write. */

@@ -285,7 +285,7 @@ void session_switch(struct request *request)
         request_fail(
             request,
             "ERR keyfold: %s ON is not supported: clients share the proxy's connections to Redis",
-            verbs_title(request->job.command).text);
+            command_title(request->job.command).text);
     else
         session_ok(request);
 }

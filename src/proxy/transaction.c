@@ -139,10 +139,10 @@ void transaction_queue(struct request *request)
              (flushes && (on_cluster || catalog_has_kind(request->job.catalog, RULE_PERSIST) ||
                           catalog_has_kind(request->job.catalog, RULE_SPREAD))))
         resp_add_error(&request->job.reply, "ERR keyfold: %s is not supported inside a transaction",
-                       verbs_title(command).text);
+                       command_title(command).text);
     else if (!request->verb && request_sweeps_keyspace(request))
         resp_add_error(&request->job.reply, "ERR keyfold: %s is not supported " WHILE_RULES,
-                       verbs_title(command).text);
+                       command_title(command).text);
     if (request->job.reply.len ||
         (request_is_interposed(request) && !request_plan_interposed(request, true)) ||
         !has_room_for(transaction, request)) {

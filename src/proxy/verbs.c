@@ -1,7 +1,5 @@
 #include "proxy/verbs.h"
 
-#include <ctype.h>
-
 #include "proxy/admin.h"
 #include "proxy/discovery.h"
 #include "proxy/functions.h"
@@ -151,13 +149,4 @@ const struct verb **verbs_bind(const struct commands *commands)
         if ((*command)->parent && !table[(*command)->index])
             table[(*command)->index] = table[(*command)->parent->index];
     return table;
-}
-
-struct verb_title verbs_title(const struct command *command)
-{
-    struct verb_title title = {{0}};
-    for (size_t i = 0; command->name[i] && i + 1 < sizeof(title.text); i++)
-        title.text[i] =
-            (char)(command->name[i] == '|' ? ' ' : toupper((unsigned char)command->name[i]));
-    return title;
 }

@@ -43,9 +43,3 @@ static inline bool request_is_script(const struct request *request)
 {
     return request->verb && request->verb->in_multi == IN_MULTI_SCRIPT;
 }
-
-/* "CLIENT TRACKING". The text lives until the end of the expression. */
-struct verb_title {
-    char text[64];
-};
-struct verb_title verbs_title(const struct command *command);

@@ -140,20 +140,6 @@ static void run_acks(struct queue_local *local, const struct queue *queue, struc
 
 /* The whole queue */
 
-static struct batch *batch_new(struct backend *backend, struct lane *lane, void *owner)
-{
-    struct batch *batch = mem_new(sizeof(*batch));
-    batch_init(batch, backend, lane);
-    batch->owner = owner;
-    return batch;
-}
-
-static void batch_free(struct batch *batch)
-{
-    batch_deinit(batch);
-    free(batch);
-}
-
 static void on_stats(struct batch *batch)
 {
     static const char *const names[] = {"waiting", "due", "claimed", "dead"};

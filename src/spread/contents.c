@@ -123,11 +123,11 @@ static void read_all(struct contents *contents, void (*then)(struct contents *co
 static void answer_all(struct contents *contents)
 {
     struct job *job = contents->work.job;
-    if (command_is(job, "hgetall"))
+    if (job_is(job, "hgetall"))
         resp_add_map(&job->reply, contents->pairs.count, job->lane->resp3);
     else
         resp_add_array(&job->reply, contents->pairs.count);
-    bool with_fields = !command_is(job, "hvals"), with_values = !command_is(job, "hkeys");
+    bool with_fields = !job_is(job, "hvals"), with_values = !job_is(job, "hkeys");
     VEC_FOREACH (pair, contents->pairs) {
         buf_add(&job->reply, with_fields ? pair->field : SLICE(""));
         buf_add(&job->reply, with_values ? pair->value : SLICE(""));

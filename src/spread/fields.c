@@ -164,9 +164,9 @@ void fields_deinit(struct work *work)
 static void add_value(struct job *job, struct slice value)
 {
     struct resp_item item = resp_peek(value);
-    if (command_is(job, "hexists"))
+    if (job_is(job, "hexists"))
         resp_add_int(&job->reply, item.type == RESP_STRING);
-    else if (command_is(job, "hstrlen"))
+    else if (job_is(job, "hstrlen"))
         resp_add_int(&job->reply, (int64_t)item.text.len);
     else if (item.type == RESP_STRING)
         buf_add(&job->reply, value);
@@ -177,14 +177,14 @@ static void add_value(struct job *job, struct slice value)
 static void answer(struct fields *fields)
 {
     struct job *job = fields->work.job;
-    if (command_is(job, "hmget"))
+    if (job_is(job, "hmget"))
         resp_add_array(&job->reply, fields->count);
     if (fields->values) {
         for (size_t i = 0; i < fields->count; i++)
             add_value(job, fields->values[i]);
-    } else if (command_is(job, "hmset")) {
+    } else if (job_is(job, "hmset")) {
         buf_add(&job->reply, RESP_OK);
-    } else if (command_is(job, "hincrbyfloat")) {
+    } else if (job_is(job, "hincrbyfloat")) {
         resp_add_bulk(&job->reply, fields->text);
     } else {
         resp_add_int(&job->reply, slice_int_or(fields->text, fields->sum));
@@ -230,7 +230,7 @@ void fields_command(struct backend *backend, struct job *job, size_t stride)
     struct fields *fields = work_new(sizeof(*fields), backend, job);
     fields->work.free_rest = fields_deinit;
     fields->name = job->command->flags & COMMAND_READONLY ? "hmget"
-                   : command_is(job, "hmset")             ? "hset"
+                   : job_is(job, "hmset")                 ? "hset"
                                                           : job->command->name;
     fields->words = job->request.args.items + 2;
     fields->count = count;

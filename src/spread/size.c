@@ -6,13 +6,13 @@ static void on_measured(struct work *work)
 {
     struct job *job = work->job;
     int64_t size = layout_take_size(&work->batch, work->rule);
-    if (command_is(job, "hlen"))
+    if (job_is(job, "hlen"))
         resp_add_int(&job->reply, size);
-    else if (command_is(job, "type"))
+    else if (job_is(job, "type"))
         buf_add(&job->reply, size ? SLICE("+hash\r\n") : SLICE("+none\r\n"));
-    else if (command_is(job, "exists") || command_is(job, "touch"))
+    else if (job_is(job, "exists") || job_is(job, "touch"))
         resp_add_int(&job->reply, size > 0);
-    else if (command_is(job, "persist"))
+    else if (job_is(job, "persist"))
         resp_add_int(&job->reply, 0);
     else
         resp_add_int(&job->reply, size ? -1 : -2);

@@ -1,7 +1,5 @@
 #include "spread/spread.h"
 
-#include <ctype.h>
-
 #include "resp/write.h"
 #include "spread/fields.h"
 #include "spread/whole.h"
@@ -55,21 +53,13 @@ static const struct verb *find_verb(const struct command *command)
     return NULL;
 }
 
-static void add_title(struct buf *out, const struct command *command)
-{
-    for (const char *at = command->name; *at; at++)
-        buf_add_byte(out, *at == '|' ? ' ' : toupper((unsigned char)*at));
-}
-
 void spread_list_refused(const struct commands *commands, struct bag *names)
 {
     VEC_FOREACH (each, commands->all) {
         const struct command *command = *each;
         if (command->specs.count && (command->flags & (COMMAND_KEYSPACE | COMMAND_HASH)) &&
-            !find_verb(command)) {
-            add_title(&names->bytes, command);
-            bag_add(names, SLICE(""));
-        }
+            !find_verb(command))
+            bag_add(names, slice_of(command_title(command).text));
     }
     bag_make_unique(names);
 }
@@ -102,10 +92,8 @@ static enum job_path plan(void *context, struct job *job)
         const struct job_key *key = job->keys.items;
         while (!key->rule || key->rule->kind != RULE_SPREAD)
             key++;
-        job->out.len = 0;
-        add_title(&job->out, job->command);
         resp_add_error(&job->reply, "ERR keyfold: %s is not supported on the spread key '%s'",
-                       buf_text(&job->out), quote(key->name).text);
+                       command_title(job->command).text, quote(key->name).text);
         return PATH_REFUSED;
     }
     if (verb->stride && count % verb->stride) {
@@ -133,9 +121,7 @@ static void run(void *context, struct job *job)
 static struct batch *ask_size(struct backend *backend, struct lane *lane, const struct rule *rule,
                               void *owner)
 {
-    struct batch *batch = mem_new(sizeof(*batch));
-    batch_init(batch, backend, lane);
-    batch->owner = owner;
+    struct batch *batch = batch_new(backend, lane, owner);
     layout_ask_size(batch, rule);
     return batch;
 }
@@ -150,8 +136,7 @@ static void on_listed(struct batch *batch)
         bag_add(listing->keys, key);
     listing->position = 0;
     listing->done(listing, batch_first_error(batch));
-    batch_deinit(batch);
-    free(batch);
+    batch_free(batch);
 }
 
 static void list(struct backend *backend, struct listing *listing)
@@ -167,8 +152,7 @@ static void on_counted(struct batch *batch)
             tally->stored += resp_peek(batch_reply(batch, i)).number;
     tally->keys = layout_take_size(batch, tally->rule) > 0;
     tally->done(tally, batch_first_error(batch));
-    batch_deinit(batch);
-    free(batch);
+    batch_free(batch);
 }
 
 static void count(struct backend *backend, struct tally *tally)

@@ -43,7 +43,7 @@ void work_run(struct work *work, void (*then)(struct work *work))
 {
     work->then = then;
     for (size_t i = 0; work->job->bulky && i < work->batch.count; i++)
-        if (batch_step(&work->batch, i)->request.len > 1 << 20)
+        if (batch_step(&work->batch, i)->request.len > SURELY_ACCEPTED_BULK)
             batch_step(&work->batch, i)->call.flags |= CALL_PRIVATE;
     batch_start(&work->batch, on_batch);
 }

@@ -18,8 +18,3 @@ void *work_new(size_t size, struct backend *backend, struct job *job);
 void work_run(struct work *work, void (*then)(struct work *work));
 /* Frees it, and ends the job, whose reply has been written. */
 void work_finish(struct work *work);
-
-static inline bool command_is(const struct job *job, const char *name)
-{
-    return strcmp(job->command->name, name) == 0;
-}

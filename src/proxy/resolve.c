@@ -1,0 +1,186 @@
+/* Finding a request's command, its keys, and their rules. */
+#include "proxy/request.h"
+#include "proxy/verbs.h"
+#include "resp/write.h"
+
+/* The rule whose feature restricts most decides. */
+static int rank(const struct rule *rule)
+{
+    return features[rule->kind]->interposes + features[rule->kind]->scatters;
+}
+
+static void note_rule(struct request *request, const struct rule *rule)
+{
+    request->mixed |= rule && request->rule && rule->kind != request->rule->kind;
+    request->scattered |= rule && features[rule->kind]->scatters;
+    if (rule && (!request->rule || rank(rule) > rank(request->rule)))
+        request->rule = rule;
+}
+
+static const struct rule *rule_for(struct request *request, int db, struct slice name)
+{
+    const struct command *command = request->job.command;
+    const struct rule *rule =
+        command->flags & COMMAND_CHANNELS
+            ? NULL
+            : worker_rule_for(request_worker(request), request->job.catalog, db, name);
+    return rule && command->own && (int)rule->kind != command->owner ? NULL : rule;
+}
+
+void request_find_rules(struct request *request, bool pinned)
+{
+    request->rule = NULL;
+    request->mixed = false;
+    VEC_FOREACH (key, request->job.keys) {
+        key->rule = rule_for(request, key->db, key->name);
+        if (key->rule && pinned && !features[key->rule->kind]->interposes)
+            key->rule = NULL;
+        if (key->rule)
+            key->slot = slot_of(key->name);
+        note_rule(request, key->rule);
+    }
+}
+
+static void add_key(struct request *request, size_t position, int db)
+{
+    struct job *job = &request->job;
+    struct slice name = job->request.args.items[position];
+    bool is_key = !(job->command->flags & COMMAND_CHANNELS);
+    const struct rule *rule = rule_for(request, db, name);
+    /* On a lone server, only a feature cares. */
+    int slot = rule || request_worker(request)->backend->cluster ? slot_of(name) : 0;
+    VEC_PUSH(job->keys, (struct job_key){name, position, rule, db, slot});
+    note_rule(request, rule);
+    if (is_key && key_is_reserved(name) && !job->reply.len)
+        resp_add_error(&job->reply, "ERR keyfold: keys that start with " RESERVED_PREFIX
+                                    " are reserved for keyfold");
+}
+
+struct key_search {
+    struct request *request;
+    int db;
+};
+
+static void on_key(void *context, size_t position)
+{
+    const struct key_search *search = context;
+    add_key(search->request, position, search->db);
+}
+
+/* MOVE and COPY can write to another database, which COMMAND does not tell. */
+static void add_other_database(struct request *request)
+{
+    int64_t db = -1;
+    bool moves = request_is(request, "move");
+    if (moves)
+        db = slice_int_or(request_arg(request, 2), -1);
+    for (size_t i = 3; request_is(request, "copy") && i < request_arg_count(request); i++)
+        if (slice_is(request_arg(request, i), "db"))
+            db = slice_int_or(request_arg(request, ++i), -1);
+    if (db >= 0 && db <= INT32_MAX)
+        add_key(request, moves ? 1 : 2, (int)db);
+}
+
+/* BY and GET make up key names as they go, so those cannot be pinned. */
+static void check_sort_pattern(struct request *request, struct slice text, int db)
+{
+    if (!slice_contains(text, SLICE("*")))
+        return;
+    struct slice tail = text, head = slice_split(&tail, '*');
+    bool of_hashes = tail.len && slice_contains(slice_head(tail, tail.len - 1), SLICE("->"));
+    struct buf glob = {0};
+    const char *arrow = of_hashes ? memmem(tail.ptr, tail.len, "->", 2) : text.ptr + text.len;
+    for (size_t i = 0; text.ptr + i < arrow; i++) {
+        if (i != head.len)
+            buf_add_byte(&glob, '\\');
+        buf_add_byte(&glob, text.ptr[i]);
+    }
+    struct pattern *reach = pattern_new_glob(buf_slice(&glob));
+    if (key_is_reserved(head))
+        resp_add_error(&request->job.reply, "ERR keyfold: keys that start with " RESERVED_PREFIX
+                                            " are reserved for keyfold");
+    VEC_FOREACH (rule, request->job.catalog->rules)
+        if (!request->job.reply.len && !(of_hashes && rule->kind == RULE_PACK) &&
+            rule_applies(rule, db) && rule_overlaps(rule, reach))
+            resp_add_error(
+                &request->job.reply,
+                "ERR keyfold: the SORT pattern '%s' reaches keys %s under '%s'%s", quote(text).text,
+                rule_adjective(rule), quote(pattern_text(rule->pattern)).text,
+                rule->kind == RULE_PACK ? "; leave them native with keyfold pack --exclude" : "");
+    pattern_free(reach);
+    buf_deinit(&glob);
+}
+
+static void check_sort(struct request *request, int db)
+{
+    for (size_t i = 2; i + 1 < request_arg_count(request) && !request->job.reply.len; i++) {
+        if (slice_is(request_arg(request, i), "by") || slice_is(request_arg(request, i), "get"))
+            check_sort_pattern(request, request_arg(request, ++i), db);
+        else if (slice_is(request_arg(request, i), "store"))
+            i++;
+    }
+}
+
+/* FCALL kf_name 1 key ... is KF.NAME key ..., for clients that send only the commands they know. */
+static void unwrap_function(struct request *request)
+{
+    struct job *job = &request->job;
+    struct slice function = request_arg(request, 1);
+    if (function.len < 3 || strncasecmp(function.ptr, "kf_", 3) != 0)
+        return;
+    buf_set(&job->out, function);
+    job->out.ptr[2] = '.';
+    const struct commands *commands = &request_worker(request)->server->commands;
+    const struct command *command = commands_named(commands, buf_slice(&job->out));
+    if (!command || !command->own)
+        return;
+    if (!slice_equal(request_arg(request, 2), SLICE("1"))) {
+        resp_add_error(&job->reply, "ERR keyfold: FCALL %s takes one key", quote(function).text);
+        return;
+    }
+    if (request_is(request, "fcall_ro") && (command->flags & COMMAND_WRITE)) {
+        resp_add_error(&job->reply,
+                       "ERR Can not execute a script with write flag using *_ro command.");
+        return;
+    }
+    job->out.len = 0;
+    resp_add_array(&job->out, request_arg_count(request) - 2);
+    resp_add_text(&job->out, command->name);
+    for (size_t i = 3; i < request_arg_count(request); i++)
+        resp_add_bulk(&job->out, request_arg(request, i));
+    buf_set(&job->request.raw, buf_slice(&job->out));
+    resp_command_index(&job->request);
+    job->command =
+        commands_resolve(commands, job->request.args.items, job->request.args.count, &job->reply);
+}
+
+bool request_resolve(struct request *request, int db)
+{
+    struct worker *worker = request_worker(request);
+    struct job *job = &request->job;
+    job->keys.count = job->strands.count = 0;
+    request->rule = NULL;
+    request->mixed = request->scattered = job->needs_no_pin = false;
+    job->replicas = 0;
+    job->catalog = watch_hold(worker_catalog(worker));
+    job->command = commands_resolve(&worker->server->commands, job->request.args.items,
+                                    job->request.args.count, &job->reply);
+    if (job->command && (job->command->flags & COMMAND_MOVABLE_KEYS) &&
+        slice_starts(job->command->word, SLICE("fcall")))
+        unwrap_function(request);
+    if (!job->command)
+        return false;
+    request->verb = worker->server->verbs[job->command->index];
+    request->scattered = job->command->own && features[job->command->owner]->scatters;
+    command_keys(job->command, job->request.args.items, job->request.args.count, on_key,
+                 &(struct key_search){request, db});
+    unsigned traits = request->verb ? request->verb->traits : 0;
+    if (traits & VERB_CROSSES_DATABASES)
+        add_other_database(request);
+    if (traits & VERB_SORTS)
+        check_sort(request, db);
+    for (size_t i = 0; job->request.raw.len > SURELY_ACCEPTED_BULK && i < job->request.args.count;
+         i++)
+        request->job.bulky |= job->request.args.items[i].len > SURELY_ACCEPTED_BULK;
+    return job->reply.len == 0;
+}
