@@ -3,6 +3,7 @@
 import argparse
 import math
 import os
+import signal
 import statistics
 from typing import Iterator, NamedTuple, Optional
 
@@ -105,6 +106,13 @@ def loss(keys: int, runs: int) -> Iterator[Row]:
     ours, theirs = saving.lost(Persist(delay=HELD), count), saving.lost(Recipe(), count)
     yield Row("event and backup", f"{theirs:,} of {count:,} lost, {theirs / count:.0%}")
     yield Row("keyfold", f"{ours:,} of {count:,} lost", "0", ours == 0)
+
+
+def takeover(keys: int, runs: int) -> Iterator[Row]:
+    """One of two proxies fails with 1,000 unsaved objects, and the other saves them"""
+    for fault in (signal.SIGKILL, signal.SIGSTOP):
+        seconds = saving.takeover_seconds(Persist(), 1000, fault)
+        yield Row(fault.name, f"{seconds:.1f} s", "at most 10", seconds <= 10)
 
 
 def dirty(keys: int, runs: int) -> Iterator[Row]:
@@ -229,7 +237,7 @@ def burst(keys: int, runs: int) -> Iterator[Row]:
 
 
 GROUPS = {"pack": (memory, scale, resident, speed, throughput, recipe, analyze),
-          "persist": (loss, dirty, drain, expiry, lag),
+          "persist": (loss, takeover, dirty, drain, expiry, lag),
           "cluster": (even, rebalance, rates, cost, waiting, lateness, burst)}
 CHOICES = {**GROUPS, **{each.__name__: (each,) for group in GROUPS.values() for each in group}}
 

@@ -100,6 +100,11 @@ class Persist(Saver):
     def kill(self) -> None:
         self._proxy.kill()
 
+    @property
+    def process(self) -> subprocess.Popen:
+        """The proxy that was started last."""
+        return self._proxy.process
+
 
 class Recipe(Saver):
     """The application writes a backup copy with no TTL, which a listener saves on expiry."""

@@ -3,16 +3,17 @@
 import contextlib
 import itertools
 import math
+import signal
 import time
 from typing import NamedTuple
 
-from harness import OK, Client
+from harness import OK, Client, wait_until
 from harness.datasets import pipe
 from harness.memory import settled_memory
 from harness.wire import encode
 from listener import PREFIX
 from probe import Probe, p99
-from savers import TABLE, Saver, value_of
+from savers import TABLE, Persist, Saver, value_of
 
 DAY = 86400
 QUIET = 4  # seconds of probing with nothing going on
@@ -54,6 +55,22 @@ def lost(saver: Saver, count: int) -> int:
         sleep_until(first + 4)
         saver.wait_for_rows(count)
         return count - saver.right_rows(count)
+
+
+def takeover_seconds(saver: Persist, count: int, fault: signal.Signals) -> float:
+    """From a fault of the proxy that wrote some objects, and that patrols, to their last row."""
+    with saver:
+        saver.start()
+        victim, port = saver.process, saver.port
+        saver.start()
+        saver.port = port
+        time.sleep(2)
+        saver.write(itertools.repeat(time.time() + DAY, count))
+        victim.send_signal(fault)
+        start = time.time()
+        assert saver.rows() < count, "the objects were saved before the fault"
+        wait_until(lambda: time.sleep(0.1) or saver.rows() == count, "the takeover", timeout=60)
+        return time.time() - start
 
 
 def dirty_bytes(saver: Saver, count: int, size: int) -> float:

@@ -1,5 +1,6 @@
 """When SQL is down, slow or unwilling, and when Redis's replicas are."""
 
+import itertools
 import time
 
 import pytest
@@ -168,3 +169,17 @@ def test_a_proxy_that_is_told_to_stop_saves_what_it_wrote(site):
     proxy.client().must("SET", "item:1", "v")
     proxy.stop()
     assert site.rows() == {"1": b"v"}
+
+
+@on("postgresql/standalone", kinds=["postgresql"])
+def test_proxies_share_the_saving(site):
+    site.create_table(columns="value TEXT, writer INTEGER DEFAULT pg_backend_pid()")
+    clients = [site.rule(create_table=None, delay=SOON).client(), site.client()]
+    numbers = itertools.count()
+
+    def both_have_saved():
+        for client in clients:
+            client.must("SET", f"item:{next(numbers)}", "v")
+        return site.database.query("SELECT count(DISTINCT writer) FROM item") == [(2,)]
+
+    wait_until(both_have_saved)
