@@ -234,6 +234,8 @@ bool watch_refresh(struct watch *watch, struct error *err)
     uint64_t first = watch->round.number + 1;
     watch_hurry(watch);
     while (watch->round.number < first || watch->round.running || !watch->round.answered) {
+        if (backend->closing)
+            return FAIL(err, "cannot read the catalog: shutting down");
         if (clock_ms() > deadline)
             return FAIL(err, "cannot read the catalog: %s",
                         backend->primaries.items[0]->failure.text);

@@ -179,7 +179,7 @@ static enum sql_result prepare(struct sql *sql, struct error *err)
     struct buf text = {0};
     enum sql_result result = name_locks(sql, err);
     for (enum sql_statement i = 0; result == SQL_DONE && i < SQL_STATEMENTS; i++) {
-        if (sql->table->only_reads && i != SQL_SELECT)
+        if (sql->table->only_reads && i != SQL_SELECT && i != SQL_FIND)
             continue;
         text.len = 0;
         add_statement(&text, sql, i);

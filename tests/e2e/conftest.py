@@ -1,11 +1,15 @@
 """Fixtures. Everything is private to one test, and proxies end before their servers do."""
 
 import contextlib
+import signal
 
 import pytest
 
 from harness import Authority, Cluster, Keyfold, Redis, Sentinels
 from harness.sql_fixtures import create_database, database, databases, site  # noqa: F401
+
+# A shell has its background jobs ignore SIGINT, which the tools that tests interrupt would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
