@@ -20,7 +20,7 @@ MUST_CHECK bool backlog_find(struct site site, int from, int to, unsigned flags,
 /* All zeroes is an empty one. */
 struct backlog {
     int64_t waiting, parked, oldest_ms;
-    int64_t late_ms; /* the longest that a key has been due */
+    int64_t late_ms;        /* the longest that a key has been due */
     struct bag parked_rows; /* some of them: keys and reasons in turn */
     int64_t matched, saved;
 };

@@ -1,5 +1,8 @@
 #include "persist/flusher.h"
 
+#include <sys/resource.h>
+#include <unistd.h>
+
 #include <utlist.h>
 
 #include "base/clock.h"
@@ -11,6 +14,7 @@
 enum {
     TICK_US = 20 * 1000,
     FULL_ROUND = 128, /* keys; after a smaller round, more are left to gather */
+    NICENESS = 5,     /* threads that serve clients come first */
     REPORT_MS = 200,
     PATROL_MS = 4000,
     PATROL_STRIDE = 256,
@@ -178,6 +182,7 @@ static void *run(void *context)
 {
     struct flusher *flusher = context;
     struct loop *loop = flusher->site.backend->loop;
+    setpriority(PRIO_PROCESS, (id_t)gettid(), getpriority(PRIO_PROCESS, 0) + NICENESS);
     for (take_orders(flusher); !flusher->orders.stopping; take_orders(flusher)) {
         int state = flusher->ledger->state;
         bool busy = false;

@@ -121,6 +121,7 @@ void load_await(struct persist_local *local, const struct binding *binding, stru
 {
     struct buf name = {0};
     struct load *load;
+    buf_grow(&name, RULE_ID_LEN + key.len);
     buf_add(&name, slice_of(binding->spec->id));
     buf_add(&name, key);
     HASH_FIND(hh, local->loads, name.ptr, name.len, load);

@@ -111,7 +111,7 @@ static bool split(const struct persist_spec *spec, struct slice value, struct sl
     struct resp_item item = resp_peek(value);
     if (item.type == RESP_ERROR)
         return FAIL(err, "the key is not a %s", spec->type == PERSIST_HASH ? "hash" : "string");
-    if (item.type == RESP_INT)
+    if (item.type == RESP_NULL)
         return true;
     if (spec->type == PERSIST_HASH)
         return split_hash(spec, value, cells, err);

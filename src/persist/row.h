@@ -7,7 +7,7 @@
 MUST_CHECK bool row_check_json(const struct persist_spec *spec, struct slice value,
                                struct error *err);
 
-/* Appends the row for `value`, which is the reply to GET or HGETALL, or an integer for a key that
+/* Appends the row for `value`, which is the reply to GET or HGETALL, or nil for a key that
  * is not there. On failure it appends nothing. */
 MUST_CHECK bool row_from_value(const struct persist_spec *spec, const struct sql *sql,
                                struct slice id, struct slice value, struct sql_rows *rows,

@@ -1,25 +1,29 @@
--- Reads unsaved keys of a slot, each with the token of its last write.
+-- Reads keys of a slot, with their states.
 --
 -- keys: the slot's three, the absent one, the keys
 -- args: GET or HGETALL, and the bytes after which to stop
--- result: {the time, then for each key until it stopped: its token, and its value}. The value is 1
---         for a deleted key, 0 if there is nothing to save, and an error for another type.
---#include persist/lua/include/state.lua
-local states = call('HMGET', keys[1], unpack(keys, 5))
-local result, room = {now()}, tonumber(args[2])
-for i = 1, #states do
-    local kind = states[i] and string.sub(states[i], 1, 1)
-    local value = UNSAVED[kind] and redis.pcall(args[1], keys[4 + i])
-    if type(value) == 'string' then
-        room = room - #value
-    elseif value and #value > 0 then
-        room = room - #table.concat(value)
-    elseif not value or not value.err then
-        value = kind == 'X' and 1 or 0
-    end
-    result[2 * i], result[2 * i + 1] = UNSAVED[kind] and string.sub(states[i], 2, 9) or '', value
-    if room < 0 then
-        break
+-- result: {the time, the states, the values until it stopped}. A value of another type is an error.
+--#include backend/lua/include/keys.lua
+--#include backend/lua/include/clock.lua
+local FIRST_KEY, STRINGS_AT_ONCE = 5, 16
+local values, count, room = {}, 0, tonumber(args[2])
+
+local function read_strings(first)
+    local last = math.min(first + STRINGS_AT_ONCE - 1, #keys)
+    for i, value in ipairs(call('MGET', unpack(keys, first, last))) do
+        count, room = count + 1, room - (value and #value or 0)
+        values[count] = value or redis.pcall('GET', keys[first + i - 1])
     end
 end
-return result
+
+local function read_hash(at)
+    local fields = redis.pcall('HGETALL', keys[at])
+    count, room = count + 1, room - #table.concat(fields)
+    values[count] = (#fields > 0 or fields.err) and fields or false
+end
+
+local read = args[1] == 'GET' and read_strings or read_hash
+while FIRST_KEY + count <= #keys and room >= 0 do
+    read(FIRST_KEY + count)
+end
+return {now(), call('HMGET', keys[1], unpack(keys, FIRST_KEY)), values}

@@ -20,10 +20,7 @@ end
 
 local function settle(key, state, token, reason)
     local current = UNSAVED[state.kind] and state.token == token
-    if current and reason == '' and state.holds == '' then
-        saved[#saved + 1] = key
-        return give_ttl(key, state)
-    elseif current and reason == '' then
+    if current and reason == '' then
         state.kind, state.since, state.reason = state.kind == 'X' and 'A' or 'C', 0, ''
     elseif current then
         state.reason = reason
@@ -40,10 +37,21 @@ local function settle(key, state, token, reason)
     return store(place, key, state)
 end
 
+-- Nearly every key is saved as it stands, and has no holds: its state just goes.
+local usual = {}
 for i, raw in ipairs(call('HMGET', place.states, unpack(keys, 5))) do
-    if settle(keys[4 + i], decode(raw), args[2 + 2 * i], args[3 + 2 * i]) then
-        expiring[#expiring + 1] = keys[4 + i]
+    local key, token, reason = keys[4 + i], args[2 + 2 * i], args[3 + 2 * i]
+    local _, kind, current, deadline, holds, expires
+    if raw then
+        kind, current, _, deadline, holds = struct.unpack(LAYOUT, raw)
     end
+    if current == token and UNSAVED[kind] and reason == '' and holds == '' then
+        saved[#saved + 1], usual.deadline = key, deadline
+        expires = deadline > 0 and give_ttl(key, usual)
+    else
+        expires = settle(key, decode(raw), token, reason)
+    end
+    expiring[#expiring + 1] = expires and key or nil
 end
 if #saved > 0 then
     call('HDEL', place.states, unpack(saved))
