@@ -68,6 +68,11 @@ struct backend {
     struct lane *sentinel;
     uint64_t revocations; /* of lanes */
 
+    /* A bit for the index, modulo 64, of each node that an ASK has lately led to; and when the last
+     * did. */
+    uint64_t asked_nodes;
+    int64_t asked_ms;
+
     struct call_queue delayed;
     uint64_t sequence;
     struct timer retry, housekeeping;

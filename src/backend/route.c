@@ -230,8 +230,12 @@ static bool take_redirect(struct node *from, struct call *call, struct slice tex
     struct node *to = foreign ? node_find(backend, &address) : node_at(backend, &address);
     if (foreign && (!to || to == from || slot != call->slot))
         return false;
-    if (moved)
+    if (moved) {
         backend->owners[slot] = to;
+    } else {
+        backend->asked_nodes |= UINT64_C(1) << to->index % 64;
+        backend->asked_ms = backend->loop->now_ms;
+    }
     call->slot = (int)slot;
     call->progress.asked = moved ? NULL : to;
     return true;

@@ -4,6 +4,8 @@
 
 #include "resp/write.h"
 
+enum { NUDGE_TRIES = 4 };
+
 extern const char lua_proxy_nudge[];
 static struct script nudge_script;
 
@@ -12,10 +14,31 @@ __attribute__((constructor)) static void init_scripts(void)
     script_init(&nudge_script, "allow-oom", lua_proxy_nudge);
 }
 
+/* While a slot migrates, the write may have run on a node that does not own it yet. */
 void replicas_note_write(struct client *client, int slot)
 {
-    client->written_nodes |= UINT64_C(1)
-                             << backend_owner(client->worker->backend, slot)->index % 64;
+    struct backend *backend = client->worker->backend;
+    if (backend->asked_nodes &&
+        backend->loop->now_ms - backend->asked_ms > backend->options.timeout_ms)
+        backend->asked_nodes = 0;
+    client->written_nodes |=
+        UINT64_C(1) << backend_owner(backend, slot)->index % 64 | backend->asked_nodes;
+}
+
+/* A nudge that was redirected has not run. */
+static bool try_again(struct request *request, const struct step *step)
+{
+    if (step->outcome != CALL_BOUNCED || !step->batch->backend->cluster ||
+        step->call.progress.cancelled)
+        return false;
+    unsigned *tries =
+        request->state ? request->state : request_new_state(request, sizeof(*tries), free);
+    if (++*tries < NUDGE_TRIES)
+        replicas_wait(request);
+    else
+        request_fail(request, "ERR keyfold: Redis kept turning the request away; slots are moving, "
+                              "or a node is down");
+    return true;
 }
 
 static void on_waited(struct batch *batch)
@@ -26,6 +49,8 @@ static void on_waited(struct batch *batch)
     request->client->profile.blocked = false;
     for (size_t i = 0; i < batch->count; i++) {
         struct slice reply = batch_reply(batch, i);
+        if (try_again(request, batch_step(batch, i)))
+            return;
         if (batch_step(batch, i)->call.more_replies && !resp_is_error(reply))
             resp_take(&reply);
         if (resp_is_error(reply)) {
@@ -98,8 +123,6 @@ struct barrier {
     size_t covered; /* of the requests, by the WAIT in flight */
     VEC(struct request *) requests;
 };
-
-enum { NUDGE_TRIES = 4 };
 
 static void on_barrier(struct batch *batch);
 

@@ -130,11 +130,12 @@ void *request_new_state(struct request *request, size_t size, void (*free_state)
 
 static void note_writes(struct request *request)
 {
-    if (!request->job.keys.count || !request_may_write(request) || request->route == ROUTE_QUEUED)
+    if (!request_may_write(request) || request->route == ROUTE_QUEUED)
         return;
-    if (request->scattered)
+    if (request->scattered ||
+        (!request->job.keys.count && (request->job.command->flags & COMMAND_WRITE)))
         request->client->written_nodes = UINT64_MAX;
-    else
+    else if (request->job.keys.count)
         replicas_note_write(request->client, request_slot(request));
 }
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import OK, Simple, wait_until
+from harness import OK, Simple, key_slot, wait_until
 from harness.packed import fields, serve_packed, store
 from harness.servers import parse_info
 from harness.system import frozen
@@ -154,6 +154,15 @@ def test_wait_covers_every_node_written_to_and_holds_up_nobody(keyfold, start_cl
             client.send("WAIT", 1, 0)
             assert other("MGET", "a", "b") == [b"1", b"1"]
         assert client.read() == 1
+
+
+def test_wait_covers_a_write_that_was_asked_over_to_another_node(keyfold, start_cluster):
+    cluster = start_cluster(shards=2, replicas=True)
+    client = serve_packed(keyfold, cluster).client()
+    target = cluster.begin_move(key_slot("moving"))
+    with frozen(cluster.replica_of[target].process):
+        assert client.pipeline([("SET", "moving", 1), ("WAIT", 1, 200)]) == [OK, 0]
+    assert client("WAIT", 1, 0) == 1
 
 
 def test_a_cluster_has_one_database(keyfold, cluster):
