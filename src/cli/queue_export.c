@@ -1,5 +1,6 @@
 #include <errno.h>
 #include <stdio.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/units.h"
@@ -36,11 +37,29 @@ static bool write_job(void *context, const struct record *record, struct error *
            FAIL(err, "cannot write: %s", strerror(errno));
 }
 
+/* A file is written beside its place, so that a failure leaves an earlier export as it was. `draft`
+ * stays empty for what is no regular file. */
+static FILE *open_output(const char *path, struct buf *draft)
+{
+    struct stat about;
+    bool exists = lstat(path, &about) == 0;
+    if (exists && !S_ISREG(about.st_mode))
+        return fopen(path, "we");
+    buf_printf(draft, "%s.%d.part", path, (int)getpid());
+    FILE *file = fopen(buf_text(draft), "wxe");
+    if (file && exists)
+        fchmod(fileno(file), about.st_mode & ACCESSPERMS);
+    if (!file)
+        buf_deinit(draft);
+    return file;
+}
+
 static bool run(struct tool *tool, const struct arguments *arguments, struct error *err)
 {
     const char *path = queue_file_operand(arguments);
     struct quoted name = quote(slice_of(path ? path : "the output"));
-    struct output output = {.out = path ? fopen(path, "we") : stdout};
+    struct buf draft = {0};
+    struct output output = {.out = path ? open_output(path, &draft) : stdout};
     struct opened_queue opened;
     if (!output.out)
         return FAIL(err, "cannot write %s: %s", name.text, strerror(errno));
@@ -51,14 +70,20 @@ static bool run(struct tool *tool, const struct arguments *arguments, struct err
                 walk_queue(opened.backend, opened.db, &opened.queue, write_job, &output, err);
     if (path && fclose(output.out) != 0 && done)
         done = FAIL(err, "cannot write: %s", strerror(errno));
+    if (done && draft.len && rename(draft.ptr, path) != 0)
+        done = FAIL(err, "cannot write: %s", strerror(errno));
+    if (!done && draft.len)
+        unlink(draft.ptr);
     if (!done)
-        error_set(err, "%s is incomplete: %s", name.text, err->text);
+        error_set(err, "%s is %s: %s", name.text, draft.len ? "not written" : "incomplete",
+                  err->text);
     else if (tool->json)
         report_json(json_pack("{sI}", "exported", (json_int_t)output.jobs));
     else if (path)
         printf("%s exported to %s.\n", units_count(output.jobs).text, name.text);
     opened_queue_deinit(&opened);
     buf_deinit(&output.line);
+    buf_deinit(&draft);
     return done;
 }
 

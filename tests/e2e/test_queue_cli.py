@@ -114,3 +114,13 @@ def test_a_pipe_says_how_far_it_was_applied(keyfold, redis, tmp_path):
     assert "line 4: not a JSON object" in report["error"]
     assert "lines 1 to 3 were applied" in report["error"]
     assert [job["id"] for job in exported(keyfold, redis)] == [job["id"] for job in JOBS]
+
+
+def test_a_failed_export_leaves_the_earlier_one(keyfold, redis, tmp_path):
+    path = tmp_path / "jobs"
+    keyfold.run(redis, "queue", "add", "q", "a", "p", "--in", "1h")
+    keyfold.run(redis, "queue", "export", "q", path)
+    earlier = path.read_text()
+    redis.must("SET", *redis.keys("kf:q:*:j:q"), "not a hash")
+    assert "not written" in keyfold.run(redis, "queue", "export", "q", path, status=1).stderr
+    assert earlier and path.read_text() == earlier and list(tmp_path.iterdir()) == [path]
