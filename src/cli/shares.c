@@ -110,7 +110,7 @@ bool shares_gather_queues(struct backend *backend, int db, const struct rule *ru
     struct bag names = {0};
     struct batch batch;
     batch_init(&batch, backend, backend_own_lane(backend, db, false));
-    survey_ask_names(&batch, rule);
+    survey_ask_names(&batch, rule, 0);
     bool sound = batch_run_checked(&batch, "list the queues", err);
     if (sound)
         survey_take_names(&batch, &names);

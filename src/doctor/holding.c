@@ -140,7 +140,7 @@ static bool gather_queues_in(const struct exam *exam, struct holding *holding, i
     struct bag names = {0};
     struct batch batch;
     batch_init(&batch, exam->backend, lane_of(exam, db));
-    survey_ask_names(&batch, holding->rule);
+    survey_ask_names(&batch, holding->rule, 0);
     bool sound = batch_run_checked(&batch, "list the queues", err);
     if (sound)
         survey_take_names(&batch, &names);

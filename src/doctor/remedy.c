@@ -91,7 +91,7 @@ static void add_url(struct buf *out, const struct target *target, int db)
         buf_printf(out, isalnum(byte) || byte == '-' || byte == '_' ? "%c" : "%%%02X", byte);
     }
     if (target->authenticates)
-        buf_add(out, SLICE(":\"${REDISCLI_AUTH:?}\"@"));
+        buf_add(out, SLICE(":\"${REDISCLI_AUTH//%/%25}\"@"));
     VEC_FOREACH (seed, target->seeds)
         buf_printf(&rest, "%s%s", rest.len ? "," : "", address_text(seed).text);
     if (target->sentinel_name)

@@ -314,10 +314,9 @@ static void check_again(struct request *request)
     batch_start(batch, on_checked_again);
 }
 
-static void vet(struct request *request)
+static void vet(struct request *request, const struct link *link)
 {
     const struct exec *exec = request->state;
-    const struct link *link = request->client->transaction->link;
     bool as_own = exec->embeds || (link && link->lane->own);
     struct slice refusal = members_vet(request, as_own);
     if (refusal.len)
@@ -334,7 +333,7 @@ static void vet(struct request *request)
 void transaction_exec(struct request *request)
 {
     struct transaction *transaction = request->client->transaction;
-    if (!transaction_is_open(request->client)) {
+    if (!transaction || !transaction->open) {
         request_fail(request, "ERR EXEC without MULTI");
     } else if (transaction->spoiled) {
         conclude(request,
@@ -347,7 +346,7 @@ void transaction_exec(struct request *request)
             transaction_end(request->client);
             request_finish(request);
         } else {
-            vet(request);
+            vet(request, transaction->link);
         }
     }
 }

@@ -6,7 +6,13 @@
 #include "proxy/scan.h"
 #include "resp/write.h"
 
-enum { DEFAULT_COUNT = 10, KEYS_EFFORT = 1000, RANDOM_TRIES = 16, MOST_COUNTS = 4, LONGEST_GLOB = 64 * 1024 };
+enum {
+    DEFAULT_COUNT = 10,
+    KEYS_EFFORT = 1000,
+    RANDOM_TRIES = 16,
+    MOST_COUNTS = 4,
+    LONGEST_GLOB = 64 * 1024
+};
 
 bool keyspace_is_plain(const struct request *request)
 {
@@ -222,10 +228,12 @@ static void on_stored_sizes(struct batch *batch)
     int64_t stored = 0;
     int most = catalog_has_kind(request->job.catalog, RULE_PACK) ? 1 : MOST_COUNTS;
     for (size_t i = 0; i < batch->count; i++)
-        stored += resp_peek(batch_reply(batch, i)).number * (batch_step(batch, i)->call.node ? 1 : -1);
+        stored +=
+            resp_peek(batch_reply(batch, i)).number * (batch_step(batch, i)->call.node ? 1 : -1);
     if (batch_first_error(batch).len) {
         request_reply(request, batch_first_error(batch));
-    } else if (request->job.catalog->rules.count && sizing->counts < most && (!sizing->counts || stored != sizing->stored)) {
+    } else if (request->job.catalog->rules.count && sizing->counts < most &&
+               (!sizing->counts || stored != sizing->stored)) {
         *sizing = (struct sizing){request, .stored = stored, .counts = sizing->counts + 1};
         on_tally(&sizing->tally, SLICE(""));
     } else {
@@ -273,7 +281,7 @@ void keyspace_size(struct request *request)
 {
     struct sizing *sizing = request_new_state(request, sizeof(*sizing), free);
     sizing->request = request;
-count_stored(request);
+    count_stored(request);
 }
 
 /* FLUSHDB and FLUSHALL */

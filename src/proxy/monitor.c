@@ -1,16 +1,24 @@
 #include "proxy/monitor.h"
 
+#include <errno.h>
 #include <unistd.h>
 
 #include <event2/buffer.h>
 #include <event2/http.h>
+#include <event2/listener.h>
 
 #include "base/clock.h"
 #include "base/log.h"
 #include "proxy/gauges.h"
 #include "proxy/meters.h"
 
-enum { MESSAGE_STOP = -3, HTTP_TIMEOUT_S = 10, HTTP_HEADER_BYTES = 16 << 10, STUCK_MS = 10 * 1000 };
+enum {
+    MESSAGE_STOP = -3,
+    HTTP_TIMEOUT_S = 10,
+    ACCEPT_PAUSE_MS = 100,
+    HTTP_HEADER_BYTES = 16 << 10,
+    STUCK_MS = 10 * 1000
+};
 
 struct monitor {
     struct server *server;
@@ -20,6 +28,8 @@ struct monitor {
     struct mailbox mailbox;
     struct tuning tuning;
     struct evhttp *http;
+    struct evconnlistener *listener; /* the former's */
+    struct timer accept_pause;
     struct gauges *gauges;
     bool draining, stopping;
 };
@@ -103,11 +113,29 @@ static void receive(struct mailbox *mailbox, int message)
     }
 }
 
+/* evhttp keeps the listener's argument for itself. */
+static _Thread_local struct monitor *this_monitor;
+
+static void on_accept_error(struct evconnlistener *listener, UNUSED void *http)
+{
+    log_warn("cannot accept a connection for metrics: %s", strerror(errno));
+    evconnlistener_disable(listener);
+    timer_start(&this_monitor->accept_pause, ACCEPT_PAUSE_MS);
+}
+
+static void resume_accepting(struct timer *timer)
+{
+    evconnlistener_enable(CONTAINER_OF(timer, struct monitor, accept_pause)->listener);
+}
+
 static void *run(void *mailbox)
 {
-    struct monitor *monitor = CONTAINER_OF(mailbox, struct monitor, mailbox);
+    struct monitor *monitor = this_monitor = CONTAINER_OF(mailbox, struct monitor, mailbox);
+    timer_init(&monitor->accept_pause, monitor->station.loop, resume_accepting);
+    evconnlistener_set_error_cb(monitor->listener, on_accept_error);
     while (!monitor->stopping)
         gauges_tend(monitor->gauges);
+    timer_stop(&monitor->accept_pause);
     return NULL;
 }
 
@@ -121,10 +149,12 @@ static bool listen_on(struct monitor *monitor, const char *text, struct error *e
     if (fd < 0)
         return false;
     struct evhttp *http = monitor->http = evhttp_new(monitor->station.loop->base);
-    if (!http || evhttp_accept_socket(http, fd)) {
+    struct evhttp_bound_socket *bound = http ? evhttp_accept_socket_with_handle(http, fd) : NULL;
+    if (!bound) {
         close(fd);
         return FAIL(err, "cannot serve HTTP on %s", address_text(&address).text);
     }
+    monitor->listener = evhttp_bound_socket_get_listener(bound);
     evhttp_set_allowed_methods(http, EVHTTP_REQ_GET | EVHTTP_REQ_HEAD);
     evhttp_set_max_headers_size(http, HTTP_HEADER_BYTES);
     evhttp_set_max_body_size(http, 0);

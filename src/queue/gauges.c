@@ -35,10 +35,10 @@ bool queue_gauges_read(struct backend *backend, const struct rule *rule,
     struct bag names = {0};
     size_t room = MOST_QUEUES;
     bool sound = prefix_list_databases(backend, &dbs, err);
-    for (size_t i = 0; sound && i < dbs.count; i++) {
+    for (size_t i = 0; sound && room && i < dbs.count; i++) {
         struct batch batch;
         batch_init(&batch, backend, backend_own_lane(backend, dbs.items[i], false));
-        survey_ask_names(&batch, rule);
+        survey_ask_names(&batch, rule, room);
         bag_clear(&names);
         if ((sound = batch_run_checked(&batch, "list the queues", err)))
             survey_take_names(&batch, &names);

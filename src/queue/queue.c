@@ -253,7 +253,7 @@ static void on_named(struct batch *named)
 static void count(struct backend *backend, struct tally *tally)
 {
     struct batch *batch = batch_new(backend, tally->lane, tally);
-    survey_ask_names(batch, tally->rule);
+    survey_ask_names(batch, tally->rule, 0);
     batch_start(batch, on_named);
 }
 

@@ -21,12 +21,12 @@ void survey_add_stats(struct queue_stats *stats, struct slice reply)
     stats->late_ms = MAX_OF(stats->late_ms, late_ms);
 }
 
-void survey_ask_names(struct batch *batch, const struct rule *rule)
+void survey_ask_names(struct batch *batch, const struct rule *rule, size_t most)
 {
     VEC_FOREACH (slot, rule->slots) {
         struct own_key key = partition_names_key(rule, *slot);
-        resp_add_command(&batch_add(batch, *slot, CALL_REPEATABLE)->request, "ZRANGE %b 0 -1",
-                         OWN_KEY_SLICE(key));
+        resp_add_command(&batch_add(batch, *slot, CALL_REPEATABLE)->request, "ZRANGE %b 0 %i",
+                         OWN_KEY_SLICE(key), (int64_t)most - 1);
     }
 }
 

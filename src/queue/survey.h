@@ -14,7 +14,8 @@ void survey_ask_stats(struct batch *batch, const struct queue *queue);
 /* Adds in the reply to one such step. */
 void survey_add_stats(struct queue_stats *stats, struct slice reply);
 
-/* A step for each partition, whose reply lists its queues in the batch's database. */
-void survey_ask_names(struct batch *batch, const struct rule *rule);
+/* A step for each partition, whose reply lists its queues in the batch's database: up to `most`,
+ * unless that is 0. */
+void survey_ask_names(struct batch *batch, const struct rule *rule, size_t most);
 /* All of those, sorted. */
 void survey_take_names(const struct batch *batch, struct bag *names);
