@@ -1,16 +1,38 @@
 """`keyfold queue`."""
 
+import base64
 import json
 import os
 import threading
 
 import pytest
 
+from harness import wait_until
 from harness.queues import HOUR, PAST, Queue, as_dict
 
 JOBS = [{"id": f"작업-{n}", "payload": "p" * n, "at": f"2040-01-31T09:30:0{n}.000Z"}
         for n in range(3)]
 CLEAN = "".join(json.dumps(job, ensure_ascii=False) + "\n" for job in JOBS)
+LATER, LATER_MS = "2100-01-01T00:00:00.000Z", 4102444800000
+
+
+def line(job_id, **members):
+    return json.dumps({"id": job_id, "payload": "p", "at": LATER, **members}) + "\n"
+
+
+def peek(client, job_id, queue="q"):
+    reply = client.must("KF.PEEK", queue, job_id)
+    return tuple(reply[1::2])
+
+
+@pytest.fixture
+def load(keyfold, tmp_path):
+    def run(backend, text, queue="q", **flags):
+        path = tmp_path / "jobs.jsonl"
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return keyfold.run(backend, "queue", "import", queue, path, json=True, **flags)
+
+    return run
 
 
 def exported(keyfold, backend, name="q"):
@@ -90,16 +112,16 @@ def test_a_file_reads_the_same_however_it_was_saved(keyfold, redis, tmp_path):
             {**job, "state": "waiting", "attempt": 0} for job in JOBS]
 
 
-@pytest.mark.parametrize("line, cause", [
+@pytest.mark.parametrize("bad, cause", [
     (b'{"id": "a", "payload": "p"', "not valid JSON"),
     (b'{"id": "a", "payload": "p"}', 'needs "at" or "in"'),
     (b'{"id": "a", "payload": "p", "at": 2000000000}', "not seconds"),
     (b'{"id": "a", "paylaod": "p", "in": "1s"}', 'unknown member "paylaod"'),
     ('{"id": "a"}'.encode("utf-16"), "UTF-16"),
 ])
-def test_a_file_with_a_bad_line_changes_nothing(keyfold, redis, tmp_path, line, cause):
+def test_a_file_with_a_bad_line_changes_nothing(keyfold, redis, tmp_path, bad, cause):
     path = tmp_path / "jobs"
-    path.write_bytes(CLEAN.encode() + b"\n" + line + b"\n" + CLEAN.encode())
+    path.write_bytes(CLEAN.encode() + b"\n" + bad + b"\n" + CLEAN.encode())
     error = keyfold.run(redis, "queue", "import", "q", path, status=1).stderr
     assert f"{path}, line 5: " in error and cause in error and "nothing was imported" in error
     assert redis.keys() == []
@@ -124,3 +146,126 @@ def test_a_failed_export_leaves_the_earlier_one(keyfold, redis, tmp_path):
     redis.must("SET", *redis.keys("kf:q:*:j:q"), "not a hash")
     assert "not written" in keyfold.run(redis, "queue", "export", "q", path, status=1).stderr
     assert earlier and path.read_text() == earlier and list(tmp_path.iterdir()) == [path]
+
+
+def test_times(keyfold, redis, client, load):
+    dates = {
+        "2100-01-01T00:00:00Z": 0, "2100-01-01t01:30+01:30": 0, "2099-12-31 19:00:00-0500": 0,
+        "21000101T020000+02": 0, " 2100-01-01 00:00:00 UTC ": 0, "2100-01-01T00:00:00,25Z": 250,
+        "2100-01-01T00:00:00.001001Z": 2, "2100-03-01T00:00:00Z": 59 * 86400000,
+        str(LATER_MS + 5): 5, LATER_MS + 6: 6, LATER_MS + 6.5: 7,
+    }
+    waits = {"10m": 600000, "+1h30m": 5400000, "1.5 d": 129600000, 70000: 70000}
+    before = int(redis.must("TIME")[0]) * 1000
+    load(redis, "".join([line(str(at), at=at) for at in dates] +
+                        [line(str(wait), at=None, **{"in": wait}) for wait in waits]),
+         env={"TZ": "EST5"})
+    after = int(redis.must("TIME")[0]) * 1000 + 1001
+    assert {at: peek(client, str(at))[1] - LATER_MS for at in dates} == dates
+    for wait, ms in waits.items():
+        assert before <= peek(client, str(wait))[1] - ms <= after
+
+
+@pytest.mark.parametrize("arguments, cause", [
+    ("", "COMMAND"), ("push", "unknown command"), ("add", "needs a QUEUE"),
+    ("add q", "needs an ID"), ("add q a --in 1s", "needs a PAYLOAD"), ("add q a p", "--at"),
+    ("add q a p --in 1s --at 1s", "either"), ("add q a two words --in 1s", "quotes"),
+    ("add q a p --at 2100-01-01", "no time zone"), ("add q a p --at 2100-02-29T00:00Z", "exists"),
+    ("add q a p --at 4102444800", "seconds"), ("add q a p --in 10", "unit"),
+    ("add q a p --in -1s", "duration"), ("cancel q", "needs an ID"), ("revive q", "--all"),
+    ("revive q a --all", "either"), ("list q --state lost", "waiting"), ("list --limit 3", "QUEUE"),
+    ("export q a b", "only QUEUE [FILE]"), pytest.param("stats " + "q" * 257, "256", id="long"),
+])
+def test_wrong_usage(keyfold, arguments, cause):
+    assert cause in keyfold.run(None, "queue", *arguments.split(), status=2).stderr
+
+
+def test_the_database_and_the_configuration_are_used(keyfold, redis, tmp_path):
+    config = tmp_path / "keyfold.ini"
+    config.write_text("[queue q]\nattempts = 1\n")
+    url = f"{redis.url}/3"
+    keyfold.run(url, "queue", "add", "q", "a", "p", "now")
+    assert keyfold.report(redis, "queue", "stats") == {"queues": []}
+    proxy = keyfold.serve(redis, config=config)
+    with proxy.client() as client:
+        client.must("SELECT", 3)
+        assert client.must("KF.CLAIM", "q", "LEASE", 1, "BLOCK", 10000)
+    wait_until(lambda: keyfold.report(url, "queue", "stats", "q", config=config)["dead"] == 1)
+
+
+def test_binary_large_and_claimed_jobs_round_trip(keyfold, backend, load, tmp_path):
+    jobs = {b"\xff\x00": b"\xfe", b"\x80": b"\x00\n", "é".encode(): b"",
+            b"big": b"\1" * 2**20, b"\xff\xff\xff": b"\xc3\x28"}
+    with keyfold.serve(backend).client() as client:
+        for job_id, payload in jobs.items():
+            client.must("KF.SCHEDULE", "q", job_id, "AT", LATER_MS, payload)
+        client.must("KF.SCHEDULE", "q", "held", "IN", 0, "p")
+        assert client.must("KF.CLAIM", "q", "LEASE", 600000, "BLOCK", 10000)
+        load(backend, line("dead", state="dead", attempt=5))
+        path = tmp_path / "export.jsonl"
+        assert keyfold.report(backend, "queue", "export", "q", path) == {"exported": 7}
+        assert base64.b64encode(b"\xff\x00") in path.read_bytes()
+        assert load(backend, path.read_bytes(), "copy").json["scheduled"] == 7
+        for job_id, payload in jobs.items():
+            assert peek(client, job_id, "copy") == (b"waiting", LATER_MS, 0, payload)
+        assert peek(client, "dead", "copy") == (b"dead", LATER_MS, 5, b"p")
+        assert peek(client, "held", "copy") == (b"waiting", peek(client, "held")[1], 1, b"p")
+    assert exported(keyfold, backend, "copy") == exported(keyfold, backend)
+
+    tool = load(backend, line("new") + "\n" + line("held") + line("big"), nx=True, status=1)
+    assert (tool.json["scheduled"], tool.json["kept"], tool.json["refused_lines"]) == (1, 1, [3])
+    assert "line 3: refused" in tool.stderr
+
+
+def test_many_jobs_come_out_once_each(keyfold, redis, load):
+    redis.must("CONFIG", "SET", "hash-max-listpack-entries", 0)
+    ids = [f"job{n}" for n in range(10000)]
+    report = load(redis, "".join(map(line, ids)) + line("job9999", payload="last")).json
+    assert (report["scheduled"], report["replaced"]) == (10000, 1)
+    jobs = exported(keyfold, redis)
+    assert [job["id"] for job in jobs] == sorted(ids)
+    assert jobs[-1]["payload"] == "last"
+
+
+def test_each_bad_line_is_named(keyfold, redis, load):
+    bad = [
+        (line("a")[:-3] + "\n", "not valid JSON"), ("[]\n", "not a JSON object"),
+        (line(""), "an id has"), (line(None), '"id" is missing'),
+        (line("a", payload={}), "must be a string"), (line("a", at=None), 'needs "at"'),
+        (line("a", payload="x" * (2**20 + 1)), "at most"), (line("a", at=4102444800), "seconds"),
+        (line("a", at="2100-01-01T00:00:00"), "no time zone"), (line("a", at=1e300), "after"),
+        (line("a", **{"in": "1s"}), "both"), (line("a", state="lost"), '"state"'),
+        (line("a", attempt=65536), '"attempt"'), (line("a", when=1), 'unknown member "when"'),
+        (line(None, id_base64="a=bc"), "base64"), (line(None, id_base64="!!!!"), "base64"),
+        ('{"id": "a", "id": "b"}\n', "duplicate"), ("{\0\n", "UTF-16"), ("x" * 2**25, "longer"),
+    ]
+    tool = load(redis, line("good") + "\n" + "".join(text for text, _ in bad), status=1)
+    assert tool.json["bad_lines"] == list(range(3, 3 + len(bad)))
+    assert "nothing was imported" in tool.json["error"]
+    for number, (_, cause) in enumerate(bad, 3):
+        [message] = [text for text in tool.stderr.splitlines()
+                     if f"jobs.jsonl, line {number}: " in text]
+        assert cause in message
+    assert redis.keys() == []
+
+
+def test_text_output_escapes_users_bytes(keyfold, redis):
+    evil = "\x1b[2J"
+    for words in (("add", evil, evil, evil, "1h"), ("list",), ("list", evil), ("stats",),
+                  ("cancel", evil, evil)):
+        output = keyfold.run(redis, "queue", *words).stdout
+        assert "\\x1b[2J" in output and "\x1b" not in output
+
+
+def test_a_pipe_is_applied_as_it_comes_and_lines_that_redis_rejects_are_named(
+        keyfold, redis, client, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    tool = keyfold.start(redis, "queue", "import", "q", tmp_path / "pipe", json=True)
+    with open(tmp_path / "pipe", "w", buffering=1) as pipe:
+        pipe.write(line("a"))
+        wait_until(lambda: peek(client, "a"))
+        redis.must("CONFIG", "SET", "maxmemory", 1)
+        pipe.write(line("b") + line("c"))
+    assert tool.wait(1).json["failed_lines"] == [2, 3]
+    assert "lines 2 to 3: not applied" in tool.stderr and "OOM" in tool.json["error"]
+    assert [job["id"] for job in exported(keyfold, redis)] == ["a"]

@@ -41,6 +41,15 @@ def test_the_stable_set_is_the_same_anywhere_and_even(keyfold, redis, cluster):
     assert slots == [(2 * i + 1) * 16384 // 96 for i in range(48)]
 
 
+def test_the_stable_set_is_even_once_a_fourth_node_has_its_share(keyfold, start_cluster):
+    # redis-cli's rebalance takes the lowest quarter of each node's slots.
+    cluster = start_cluster(shards=4, layout=[
+        3 if slot * 3 % 16384 < 4096 else slot * 3 // 16384 for slot in range(16384)])
+    report = keyfold.report(cluster, "tags", partitions=96)
+    assert landing(cluster, report["tags"]) == {node.address: 24 for node in cluster.nodes}
+    assert keyfold.run(cluster, "tags", partitions=96).stdout.count("25.0%") == 4
+
+
 def test_wrong_usage(keyfold):
     for flags in [{"per_node": 0}, {"partitions": 16385}, {"per_node": 1, "partitions": 1}]:
         keyfold.run(None, "tags", status=2, **flags)
