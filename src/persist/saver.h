@@ -8,7 +8,8 @@
  *
  * A value is read only under the lock, so whoever commits later has read later, and a saver that is
  * frozen can never put back an older row. The lock is also all the lease there is: it ends with its
- * holder's connection. Everything here waits. */
+ * holder's connection. clerk.h has the steps in Redis, and parcels.h the rows. Everything here
+ * waits, and belongs to the thread of the backend. */
 #pragma once
 
 #include "backend/backend.h"

@@ -1,0 +1,38 @@
+/* A saver's dealings with Redis: the steps that saver.h calls peek, read and settle. Redis runs
+ * what reaches it together without a break, and clients wait meanwhile, so each goes in small
+ * waves. Everything here waits, and belongs to the thread of the backend. */
+#pragma once
+
+#include "persist/ledger.h"
+#include "persist/nudges.h"
+#include "persist/parcels.h"
+
+/* Embedded in its owner, with the backend and ledger outliving it. */
+struct clerk {
+    struct backend *backend;
+    struct ledger *ledger;
+    struct batch batch;
+    struct nudges nudges;
+    int next_slot;
+    bool expiring; /* the last round that was settled had keys past their deadlines */
+};
+
+struct demand {
+    size_t room; /* for so many unsaved keys */
+    bool eager;  /* as for saver_run() */
+    bool outage; /* SQL is down, so slots are looked at only for chores and counts */
+};
+
+void clerk_init(struct clerk *clerk, struct backend *backend, struct ledger *ledger);
+void clerk_deinit(struct clerk *clerk);
+
+/* A round of what is due in the slots whose alarms have rung. It has to be settled. */
+struct round clerk_peek(struct clerk *clerk, struct demand demand);
+/* Whether values read now are a primary's. A replica's may be older than the rows. */
+bool clerk_faces_primary(struct clerk *clerk);
+/* Reads the unsaved keys of the shares that are not to be retried, until `parcels` are full. */
+void clerk_read(struct clerk *clerk, struct round *round, struct parcels *parcels);
+/* Tells Redis what became of the round, and empties it. Returns how many keys are done with. */
+size_t clerk_settle(struct clerk *clerk, struct round *round);
+/* Has Redis notice the keys that settling has left to expire. */
+void clerk_finish_nudges(struct clerk *clerk);
