@@ -3,18 +3,12 @@
 #include <uthash.h>
 #include <utlist.h>
 
-#include "queue/courier.h"
-#include "queue/haul.h"
-#include "queue/lookout.h"
-#include "queue/ration.h"
-#include "resp/write.h"
+#include "queue/draws.h"
 
 enum {
     DRAW_JOBS = 256,
     MOST_DRAWS = 16, /* for one claimer at a time */
     HAUL_BYTES = 8 << 20,
-    SHUN_MS = 500,
-    DRAW_PATIENCE_MS = 1000, /* on a Cluster, before a claimer turns to other nodes */
     LINGER_MS = 2000,
 };
 
@@ -25,22 +19,7 @@ struct claimer {
     struct claim claim;
     int64_t came_ms;
     uint64_t round; /* the first to begin after it came */
-    size_t draws;   /* in flight */
-    bool leaving;
-    struct haul haul;
-    struct buf error;
-};
-
-/* One run of the script. */
-struct draw {
-    struct call call;
-    struct draw *prev, *next;
-    struct dispatcher *dispatcher;
-    struct claimer *claimer; /* NULL once it has gone or given up */
-    size_t partition;
-    int64_t count, sent_ms;
-    char token[RECEIPT_TOKEN_LEN + 1];
-    struct buf request;
+    struct hand hand;
 };
 
 struct dispatcher {
@@ -53,8 +32,8 @@ struct dispatcher {
     struct lane *lane;
     struct lookout lookout;
     struct ration ration;
+    struct draws draws;
     struct claimer *claimers;
-    struct draw *draws;
     struct timer timer;
     struct task pump;
     int64_t used_ms;
@@ -70,132 +49,12 @@ static void pump_soon(struct dispatcher *dispatcher)
     loop_defer(dispatcher->timer.loop, &dispatcher->pump, TASK_EARLY);
 }
 
-/* Drawing */
-
-static void draw_free(struct draw *draw)
-{
-    DL_DELETE(draw->dispatcher->draws, draw);
-    pump_soon(draw->dispatcher);
-    buf_deinit(&draw->request);
-    free(draw);
-}
-
-/* If it failed, the jobs come again after their lease. */
-static void on_undone(struct call *call, UNUSED enum call_outcome outcome,
-                      UNUSED struct slice reply)
-{
-    draw_free(CONTAINER_OF(call, struct draw, call));
-}
-
-/* `jobs` is as for haul_add(). */
-static void undo(struct draw *draw, struct slice jobs, size_t count)
-{
-    struct buf *out = &draw->request;
-    out->len = 0;
-    partition_begin(out, &queue_scripts.unclaim, &draw->dispatcher->queue, draw->call.slot,
-                    1 + 2 * count);
-    resp_add_text(out, draw->token);
-    while (jobs.len) {
-        buf_add(out, resp_take(&jobs));
-        resp_next(&jobs);
-        resp_next(&jobs);
-        buf_add(out, resp_take(&jobs));
-    }
-    partition_end(out);
-    draw->call.request = buf_slice(out);
-    draw->call.flags = CALL_REPEATABLE;
-    draw->call.script = &queue_scripts.unclaim;
-    draw->call.done = on_undone;
-    backend_send(draw->dispatcher->watch->backend, &draw->call);
-}
-
-static void on_drawn(struct call *call, enum call_outcome outcome, struct slice reply)
-{
-    struct draw *draw = CONTAINER_OF(call, struct draw, call);
-    struct dispatcher *dispatcher = draw->dispatcher;
-    struct claimer *claimer = draw->claimer;
-    struct outlook *outlook = &dispatcher->lookout.outlooks[draw->partition];
-    struct slice jobs = reply;
-    struct resp_item head = resp_next(&jobs);
-    outlook->busy = false;
-    if (head.type == RESP_ARRAY) {
-        struct resp_item wait = resp_next(&jobs);
-        outlook->due_ms = wait.type == RESP_INT ? now_of(dispatcher) + wait.number : INT64_MAX;
-        if (claimer)
-            draw->count -= (int64_t)haul_add(&claimer->haul, slice_of(draw->token), jobs);
-    } else if (outcome != CALL_REPLIED) {
-        outlook->shunned_until_ms = now_of(dispatcher) + SHUN_MS;
-    } else if (claimer) {
-        /* One node's MISCONF, say, must not keep the next claimer from the other nodes. */
-        outlook->shunned_until_ms =
-            dispatcher->watch->backend->cluster ? now_of(dispatcher) + SHUN_MS : 0;
-        buf_set(&claimer->error, reply);
-        claimer->leaving = true;
-    }
-    if (claimer)
-        claimer->draws--;
-    ration_give_back(&dispatcher->ration, draw->count);
-    if (!claimer && jobs.len)
-        undo(draw, jobs, (size_t)head.number / 4);
-    else
-        draw_free(draw);
-}
-
-static void start_draw(struct claimer *claimer, size_t partition, int64_t count)
-{
-    struct dispatcher *dispatcher = claimer->dispatcher;
-    struct draw *draw = mem_new(sizeof(*draw));
-    int slot = dispatcher->rule.slots.items[partition];
-    *draw = (struct draw){.dispatcher = dispatcher,
-                          .claimer = claimer,
-                          .partition = partition,
-                          .count = count,
-                          .sent_ms = now_of(dispatcher)};
-    random_name(draw->token, RECEIPT_TOKEN_LEN);
-    partition_begin(&draw->request, &queue_scripts.claim, &dispatcher->queue, slot, 3);
-    resp_add_bulk_int(&draw->request, count);
-    resp_add_bulk_int(&draw->request, claimer->claim.lease_ms);
-    resp_add_text(&draw->request, draw->token);
-    partition_end(&draw->request);
-    draw->call = (struct call){.request = buf_slice(&draw->request),
-                               .lane = dispatcher->lane,
-                               .slot = slot,
-                               .flags = CALL_HASTY,
-                               .script = &queue_scripts.claim,
-                               .done = on_drawn};
-    claimer->draws++;
-    dispatcher->lookout.outlooks[partition].busy = true;
-    DL_APPEND(dispatcher->draws, draw);
-    backend_send(dispatcher->watch->backend, &draw->call);
-}
-
-/* The partitions as they stand now. */
-struct prospect {
-    size_t due, oldest; /* how many can be drawn from, and the first of them */
-    bool contested;     /* another is due, but being drawn from */
-    int64_t next_ms;    /* when one more will be due */
-};
-
-static struct prospect survey(const struct dispatcher *dispatcher)
-{
-    const struct outlook *outlooks = dispatcher->lookout.outlooks;
-    struct prospect prospect = {.next_ms = INT64_MAX};
-    for (size_t i = 0; i < dispatcher->rule.slots.count; i++) {
-        int64_t from_ms = MAX_OF(outlooks[i].due_ms, outlooks[i].shunned_until_ms);
-        if (from_ms > now_of(dispatcher))
-            prospect.next_ms = MIN_OF(prospect.next_ms, from_ms);
-        else if (outlooks[i].busy)
-            prospect.contested = true;
-        else if (!prospect.due++ || outlooks[i].due_ms < outlooks[prospect.oldest].due_ms)
-            prospect.oldest = i;
-    }
-    return prospect;
-}
+/* Claimers */
 
 static int64_t wanted_by(const struct claimer *claimer)
 {
-    size_t jobs = claimer->haul.jobs.count, bytes = claimer->haul.bytes.len;
-    if (claimer->leaving || bytes >= HAUL_BYTES)
+    size_t jobs = claimer->hand.haul.jobs.count, bytes = claimer->hand.haul.bytes.len;
+    if (claimer->hand.closed || bytes >= HAUL_BYTES)
         return 0;
     /* Draws run side by side, so it asks for no more than would fit if the rest are like these. */
     int64_t room = jobs ? (int64_t)((HAUL_BYTES - bytes) * jobs / bytes) + 1 : INT64_MAX;
@@ -208,47 +67,27 @@ static void start_draws(struct claimer *claimer, struct prospect *prospect)
 {
     struct dispatcher *dispatcher = claimer->dispatcher;
     int64_t left = ration_take(&dispatcher->ration, wanted_by(claimer));
-    int64_t ways = claimer->haul.jobs.count ? (int64_t)MIN_OF(prospect->due, MOST_DRAWS) : 1;
+    int64_t ways = claimer->hand.haul.jobs.count ? (int64_t)MIN_OF(prospect->due, MOST_DRAWS) : 1;
     for (; ways && left; ways--) {
         int64_t count = MIN_OF((left + ways - 1) / ways, DRAW_JOBS);
-        start_draw(claimer, prospect->oldest, count);
+        draws_start(&dispatcher->draws, &claimer->hand, prospect->oldest, count,
+                    claimer->claim.lease_ms);
         left -= count;
-        *prospect = survey(dispatcher);
+        *prospect = lookout_prospect(&dispatcher->lookout);
     }
     ration_give_back(&dispatcher->ration, left);
 }
 
-static void abandon(struct draw *draw)
-{
-    draw->claimer->draws--;
-    draw->claimer = NULL;
-}
-
-static void abandon_slow_draws(struct dispatcher *dispatcher)
-{
-    struct draw *draw;
-    DL_FOREACH (dispatcher->draws, draw) {
-        if (now_of(dispatcher) - draw->sent_ms < DRAW_PATIENCE_MS ||
-            !dispatcher->watch->backend->cluster)
-            break;
-        dispatcher->lookout.outlooks[draw->partition].due_ms = INT64_MAX;
-        if (draw->claimer)
-            abandon(draw);
-    }
-}
-
-/* Claimers */
-
 static void conclude(struct claimer *claimer, enum job_end end)
 {
     struct job *job = claimer->job;
-    if (claimer->error.len && !claimer->haul.jobs.count)
-        buf_add(&job->reply, buf_slice(&claimer->error));
+    if (claimer->hand.error.len && !claimer->hand.haul.jobs.count)
+        buf_add(&job->reply, buf_slice(&claimer->hand.error));
     else if (end == JOB_DONE)
-        haul_write(&claimer->haul, &job->reply);
+        haul_write(&claimer->hand.haul, &job->reply);
     DL_DELETE(claimer->dispatcher->claimers, claimer);
-    haul_deinit(&claimer->haul);
-    buf_deinit(&claimer->error);
+    haul_deinit(&claimer->hand.haul);
+    buf_deinit(&claimer->hand.error);
     free(claimer);
     job->end(job, end);
 }
@@ -259,10 +98,10 @@ static int64_t serve(struct claimer *claimer, struct prospect *prospect, bool *n
     struct dispatcher *dispatcher = claimer->dispatcher;
     const struct lookout *lookout = &dispatcher->lookout;
     int64_t waited_ms = now_of(dispatcher) - claimer->came_ms;
-    bool has_jobs = claimer->haul.jobs.count;
-    if (!claimer->draws && wanted_by(claimer) && prospect->due)
+    bool has_jobs = claimer->hand.haul.jobs.count;
+    if (!claimer->hand.pending && wanted_by(claimer) && prospect->due)
         start_draws(claimer, prospect);
-    if (claimer->draws)
+    if (claimer->hand.pending)
         return INT64_MAX;
     if (wanted_by(claimer)) {
         /* Only a round that began after it came can show that there is nothing more. */
@@ -276,11 +115,13 @@ static int64_t serve(struct claimer *claimer, struct prospect *prospect, bool *n
         if (!has_jobs && waited_ms <= patience_ms && patience_ms &&
             !dispatcher->watch->backend->closing)
             return patience_ms == INT64_MAX ? INT64_MAX : claimer->came_ms + patience_ms + 1;
-        buf_set(&claimer->error, buf_slice(&lookout->failure));
+        buf_set(&claimer->hand.error, buf_slice(&lookout->failure));
     }
     conclude(claimer, JOB_DONE);
     return INT64_MAX;
 }
+
+/* Dispatchers */
 
 static void dispatcher_free(struct dispatcher *dispatcher)
 {
@@ -302,11 +143,12 @@ static void pump(struct task *task)
     bool needs_round = false;
     /* Redis has lost the catalog, and the queues with it. */
     bool gone = !catalog_rule_by_id(dispatcher->watch->current, dispatcher->rule.id);
-    abandon_slow_draws(dispatcher);
-    struct prospect prospect = survey(dispatcher);
+    draws_abandon_slow(&dispatcher->draws);
+    struct prospect prospect = lookout_prospect(&dispatcher->lookout);
     DL_FOREACH_SAFE (dispatcher->claimers, claimer, next) {
         int64_t at_ms = INT64_MAX;
-        if (gone && !claimer->draws && !claimer->haul.jobs.count && !claimer->leaving)
+        if (gone && !claimer->hand.pending && !claimer->hand.haul.jobs.count &&
+            !claimer->hand.closed)
             conclude(claimer, JOB_STALE);
         else
             at_ms = serve(claimer, &prospect, &needs_round);
@@ -327,7 +169,7 @@ static void pump(struct task *task)
 static void on_timer(struct timer *timer)
 {
     struct dispatcher *dispatcher = CONTAINER_OF(timer, struct dispatcher, timer);
-    if (dispatcher->claimers || dispatcher->draws || dispatcher->lookout.in_flight ||
+    if (dispatcher->claimers || dispatcher->draws.first || dispatcher->lookout.in_flight ||
         dispatcher->ration.batch.pending || dispatcher->pump.queued ||
         now_of(dispatcher) - dispatcher->used_ms < LINGER_MS)
         pump_soon(dispatcher);
@@ -343,6 +185,11 @@ static void on_outlook(struct lookout *lookout)
 static void on_ration(struct ration *ration)
 {
     pump_soon(CONTAINER_OF(ration, struct dispatcher, ration));
+}
+
+static void on_draw(struct draws *draws)
+{
+    pump_soon(CONTAINER_OF(draws, struct dispatcher, draws));
 }
 
 static struct dispatcher *dispatcher_new(struct dispatcher **table, struct watch *watch,
@@ -365,6 +212,8 @@ static struct dispatcher *dispatcher_new(struct dispatcher **table, struct watch
                  on_outlook);
     ration_init(&dispatcher->ration, watch->backend, dispatcher->lane, &dispatcher->queue,
                 on_ration);
+    dispatcher->draws =
+        (struct draws){&dispatcher->lookout, &dispatcher->ration, .on_news = on_draw};
     timer_init(&dispatcher->timer, watch->backend->loop, on_timer);
     HASH_ADD_KEYPTR(hh, *table, dispatcher->key.ptr, dispatcher->key.len, dispatcher);
     return dispatcher;
@@ -393,16 +242,13 @@ struct claimer *dispatch_claim(struct dispatcher **dispatchers, struct watch *wa
 
 void dispatch_interrupt(struct claimer *claimer, const char *how)
 {
-    struct draw *draw;
     if (how && strcmp(how, "ERROR") == 0) {
         /* The proxy may be about to stop, and then only its client can take what is on its way. */
-        buf_set(&claimer->error, SLICE("-UNBLOCKED client unblocked via CLIENT UNBLOCK\r\n"));
+        buf_set(&claimer->hand.error, SLICE("-UNBLOCKED client unblocked via CLIENT UNBLOCK\r\n"));
     } else {
-        DL_FOREACH (claimer->dispatcher->draws, draw)
-            if (draw->claimer == claimer)
-                abandon(draw);
+        draws_abandon(&claimer->dispatcher->draws, &claimer->hand);
     }
-    claimer->leaving = true;
+    claimer->hand.closed = true;
     pump_soon(claimer->dispatcher);
 }
 

@@ -137,3 +137,19 @@ int64_t lookout_tick(struct lookout *lookout, bool urgent)
         begin_round(lookout);
     return lookout->begun_ms + (lookout->ended < lookout->begun ? PATIENCE_MS : POLL_MS);
 }
+
+struct prospect lookout_prospect(const struct lookout *lookout)
+{
+    const struct outlook *outlooks = lookout->outlooks;
+    struct prospect prospect = {.next_ms = INT64_MAX};
+    for (size_t i = 0; i < lookout->queue->rule->slots.count; i++) {
+        int64_t from_ms = MAX_OF(outlooks[i].due_ms, outlooks[i].shunned_until_ms);
+        if (from_ms > lookout->backend->loop->now_ms)
+            prospect.next_ms = MIN_OF(prospect.next_ms, from_ms);
+        else if (outlooks[i].busy)
+            prospect.contested = true;
+        else if (!prospect.due++ || outlooks[i].due_ms < outlooks[prospect.oldest].due_ms)
+            prospect.oldest = i;
+    }
+    return prospect;
+}

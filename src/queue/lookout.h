@@ -10,6 +10,13 @@ struct outlook {
     bool busy;                /* a claim on it is in flight */
 };
 
+/* The partitions as they stand now. */
+struct prospect {
+    size_t due, oldest; /* how many can be drawn from, and the first of them */
+    bool contested;     /* another is due, but being drawn from */
+    int64_t next_ms;    /* when one more will be due */
+};
+
 /* Embedded in its owner, with the queue and lane outliving it. */
 struct lookout {
     struct backend *backend;
@@ -34,3 +41,4 @@ void lookout_deinit(struct lookout *lookout);
 /* Ends a round that has waited long enough; then begins one if that is `urgent`, or it is time.
  * Returns when to call again. It never calls `on_news`. */
 int64_t lookout_tick(struct lookout *lookout, bool urgent);
+struct prospect lookout_prospect(const struct lookout *lookout);
