@@ -21,7 +21,8 @@ void opened_queue_deinit(struct opened_queue *opened)
     catalog_free(opened->catalog);
 }
 
-bool opened_queue_schedule(struct opened_queue *opened, struct bundle *bundle, struct error *err)
+bool opened_queue_schedule(struct opened_queue *opened, struct shipment *shipment,
+                           struct error *err)
 {
     struct watch *watch = &opened->tool->station.watch;
     if (!opened->queue.rule) {
@@ -32,7 +33,7 @@ bool opened_queue_schedule(struct opened_queue *opened, struct bundle *bundle, s
     }
     if (!catalog_rule_by_id(watch->current, opened->queue.rule->id))
         return FAIL(err, "the queues have vanished from Redis");
-    return bundle_run(bundle, opened->backend, opened->db, &opened->queue, err);
+    return shipment_run(shipment, opened->backend, opened->db, &opened->queue, err);
 }
 
 bool queue_check_name(const struct arguments *arguments, struct error *err)

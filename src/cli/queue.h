@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/cli.h"
-#include "queue/bundle.h"
+#include "queue/shipment.h"
 
 /* The queue that the first operand names. */
 struct opened_queue {
@@ -18,7 +18,7 @@ void opened_queue_init(struct opened_queue *opened, struct tool *tool,
                        const struct arguments *arguments);
 void opened_queue_deinit(struct opened_queue *opened);
 /* Runs errands that schedule jobs, after making the rule if there is none. */
-MUST_CHECK bool opened_queue_schedule(struct opened_queue *opened, struct bundle *bundle,
+MUST_CHECK bool opened_queue_schedule(struct opened_queue *opened, struct shipment *shipment,
                                       struct error *err);
 
 /* A subcommand's `check` of the first operand, if there is one. */

@@ -17,7 +17,7 @@ struct import {
     bool keeps;
     struct lines lines;
     struct record_parser parser;
-    struct bundle bundle;
+    struct shipment shipment;
 
     int64_t scheduled, existing, refused;
     int64_t last_line;  /* nothing after it has been sent */
@@ -91,7 +91,7 @@ static bool check_if_seekable(struct import *import, struct error *err)
 
 /* Applying */
 
-static void count_result(struct import *import, const struct bundled *job)
+static void count_result(struct import *import, const struct shipped *job)
 {
     import->scheduled += job->result > 0;
     import->existing += job->result == 0;
@@ -104,10 +104,10 @@ static void count_result(struct import *import, const struct bundled *job)
 }
 
 /* Names each run of lines that failed alike. */
-static void count_failure(struct import *import, const struct bundled *job, int64_t *run_start)
+static void count_failure(struct import *import, const struct shipped *job, int64_t *run_start)
 {
-    const struct bundled *end = import->bundle.items.items + import->bundle.items.count;
-    bool doubtful = job->fate == BUNDLED_IN_DOUBT;
+    const struct shipped *end = import->shipment.items.items + import->shipment.items.count;
+    bool doubtful = job->fate == SHIPPED_IN_DOUBT;
     import->unapplied++;
     list_line(import, doubtful ? "doubtful_lines" : "failed_lines", job->tag);
     if (!*run_start)
@@ -123,19 +123,19 @@ static void count_failure(struct import *import, const struct bundled *job, int6
     *run_start = 0;
 }
 
-static bool send_bundle(struct import *import, struct error *err)
+static bool send_shipment(struct import *import, struct error *err)
 {
     int64_t run_start = 0;
-    bool sound =
-        !import->bundle.items.count || opened_queue_schedule(&import->opened, &import->bundle, err);
-    VEC_FOREACH (job, import->bundle.items) {
+    bool sound = !import->shipment.items.count ||
+                 opened_queue_schedule(&import->opened, &import->shipment, err);
+    VEC_FOREACH (job, import->shipment.items) {
         import->last_line = job->tag;
-        if (job->fate == BUNDLED_DONE)
+        if (job->fate == SHIPPED_DONE)
             count_result(import, job);
         else
             count_failure(import, job, &run_start);
     }
-    bundle_clear(&import->bundle);
+    shipment_clear(&import->shipment);
     return sound || FAIL(err, "cannot schedule the jobs: %s", err->text);
 }
 
@@ -147,7 +147,7 @@ static bool take_line(struct import *import, struct slice line, struct error *er
     if (!record_parse(&import->parser, line, &errand, err))
         return false;
     errand.keeps = import->keeps;
-    bundle_add(&import->bundle, &errand, import->lines.number);
+    shipment_add(&import->shipment, &errand, import->lines.number);
     return true;
 }
 
@@ -160,9 +160,9 @@ static bool apply_lines(struct import *import, struct error *err)
         enum lines_status status = lines_next(&import->lines, PATIENCE_MS, &line, &problem);
         if (status == LINES_TAKEN && !take_line(import, line, &problem))
             status = LINES_FAILED;
-        if (status == LINES_TAKEN && !bundle_is_full(&import->bundle))
+        if (status == LINES_TAKEN && !shipment_is_full(&import->shipment))
             continue;
-        if (!send_bundle(import, err))
+        if (!send_shipment(import, err))
             return false;
         if (status == LINES_ENDED)
             return true;
@@ -221,7 +221,7 @@ static bool run(struct tool *tool, const struct arguments *arguments, struct err
     tool->unhealthy = !whole || import.refused;
 
     json_decref(import.line_lists);
-    bundle_deinit(&import.bundle);
+    shipment_deinit(&import.shipment);
     record_parser_deinit(&import.parser);
     lines_deinit(&import.lines);
     opened_queue_deinit(&import.opened);

@@ -35,7 +35,7 @@ static bool check_add(const struct arguments *arguments, struct error *err)
     return queue_check_name(arguments, err) && read_job(arguments, &errand, err);
 }
 
-static bool report_added(const struct tool *tool, const struct bundled *job, struct error *err)
+static bool report_added(const struct tool *tool, const struct shipped *job, struct error *err)
 {
     const struct errand *errand = &job->errand;
     const char *outcome = job->result ? "scheduled" : errand->keeps ? "kept" : "replaced";
@@ -57,19 +57,19 @@ static bool report_added(const struct tool *tool, const struct bundled *job, str
 static bool add(struct tool *tool, const struct arguments *arguments, struct error *err)
 {
     struct opened_queue opened;
-    struct bundle bundle = {0};
+    struct shipment shipment = {0};
     struct errand errand;
     if (!read_job(arguments, &errand, err))
         return false;
     opened_queue_init(&opened, tool, arguments);
-    bundle_add(&bundle, &errand, 0);
-    const struct bundled *job = bundle.items.items;
+    shipment_add(&shipment, &errand, 0);
+    const struct shipped *job = shipment.items.items;
     bool done =
-        opened_queue_schedule(&opened, &bundle, err)
+        opened_queue_schedule(&opened, &shipment, err)
             ? report_added(tool, job, err)
             : FAIL(err, "the job %s scheduled: %s",
-                   job->fate == BUNDLED_IN_DOUBT ? "may or may not be" : "is not", err->text);
-    bundle_deinit(&bundle);
+                   job->fate == SHIPPED_IN_DOUBT ? "may or may not be" : "is not", err->text);
+    shipment_deinit(&shipment);
     opened_queue_deinit(&opened);
     return done;
 }
@@ -97,20 +97,20 @@ static const struct operation reviving = {
     {{"revived", "is revived, and due now"}, {"not_dead", "is not a dead job"}},
 };
 
-static struct outcome outcome_of(const struct operation *operation, const struct bundled *job)
+static struct outcome outcome_of(const struct operation *operation, const struct shipped *job)
 {
-    if (job->fate == BUNDLED_DONE)
+    if (job->fate == SHIPPED_DONE)
         return operation->outcomes[job->result > 0 ? 0 : job->result == 0 ? 1 : 2];
-    return job->fate == BUNDLED_IN_DOUBT ? (struct outcome){"in_doubt", "may or may not be changed"}
+    return job->fate == SHIPPED_IN_DOUBT ? (struct outcome){"in_doubt", "may or may not be changed"}
                                          : (struct outcome){"failed", "is not changed"};
 }
 
 static void report_each(struct tool *tool, const struct operation *operation,
-                        const struct bundle *bundle, const struct error *failure)
+                        const struct shipment *shipment, const struct error *failure)
 {
     json_t *jobs = json_array();
     json_int_t done = 0;
-    VEC_FOREACH (job, bundle->items) {
+    VEC_FOREACH (job, shipment->items) {
         struct outcome outcome = outcome_of(operation, job);
         done += job->result > 0;
         json_array_append_new(
@@ -118,7 +118,7 @@ static void report_each(struct tool *tool, const struct operation *operation,
         if (!tool->json)
             printf("'%s' %s.\n", quote(job->errand.id).text, outcome.meaning);
     }
-    tool->unhealthy = (size_t)done < bundle->items.count;
+    tool->unhealthy = (size_t)done < shipment->items.count;
     report_conclude(json_pack("{sI so}", operation->outcomes[0].name, done, "jobs", jobs), failure,
                     tool->json);
 }
@@ -127,20 +127,20 @@ static void apply_to_ids(struct tool *tool, const struct arguments *arguments,
                          const struct operation *operation)
 {
     struct opened_queue opened;
-    struct bundle bundle = {0};
+    struct shipment shipment = {0};
     struct error err;
     bool sound = true;
     opened_queue_init(&opened, tool, arguments);
     for (size_t i = 0; i < arguments->more_count; i++)
-        bundle_add(&bundle, &(struct errand){operation->script, .id = slice_of(arguments->more[i])},
-                   0);
+        shipment_add(&shipment,
+                     &(struct errand){operation->script, .id = slice_of(arguments->more[i])}, 0);
     if (opened.queue.rule)
-        sound = bundle_run(&bundle, opened.backend, opened.db, &opened.queue, &err);
+        sound = shipment_run(&shipment, opened.backend, opened.db, &opened.queue, &err);
     else
-        VEC_FOREACH (job, bundle.items)
-            job->fate = BUNDLED_DONE; /* with no queues, every id is unknown */
-    report_each(tool, operation, &bundle, sound ? NULL : &err);
-    bundle_deinit(&bundle);
+        VEC_FOREACH (job, shipment.items)
+            job->fate = SHIPPED_DONE; /* with no queues, every id is unknown */
+    report_each(tool, operation, &shipment, sound ? NULL : &err);
+    shipment_deinit(&shipment);
     opened_queue_deinit(&opened);
 }
 
@@ -167,17 +167,17 @@ static bool cancel(struct tool *tool, const struct arguments *arguments, UNUSED 
 
 struct revival {
     struct opened_queue opened;
-    struct bundle bundle;
+    struct shipment shipment;
     int64_t revived;
 };
 
-static bool revive_bundled(struct revival *revival, struct error *err)
+static bool revive_shipped(struct revival *revival, struct error *err)
 {
     const struct opened_queue *opened = &revival->opened;
-    bool sound = bundle_run(&revival->bundle, opened->backend, opened->db, &opened->queue, err);
-    VEC_FOREACH (job, revival->bundle.items)
+    bool sound = shipment_run(&revival->shipment, opened->backend, opened->db, &opened->queue, err);
+    VEC_FOREACH (job, revival->shipment.items)
         revival->revived += job->result;
-    bundle_clear(&revival->bundle);
+    shipment_clear(&revival->shipment);
     return sound;
 }
 
@@ -185,8 +185,9 @@ static bool revive_if_dead(void *context, const struct record *record, struct er
 {
     struct revival *revival = context;
     if (record->state == RECORD_DEAD)
-        bundle_add(&revival->bundle, &(struct errand){&queue_scripts.revive, .id = record->id}, 0);
-    return !bundle_is_full(&revival->bundle) || revive_bundled(revival, err);
+        shipment_add(&revival->shipment, &(struct errand){&queue_scripts.revive, .id = record->id},
+                     0);
+    return !shipment_is_full(&revival->shipment) || revive_shipped(revival, err);
 }
 
 static bool revive_all(struct tool *tool, const struct arguments *arguments, struct error *err)
@@ -196,7 +197,7 @@ static bool revive_all(struct tool *tool, const struct arguments *arguments, str
     opened_queue_init(opened, tool, arguments);
     bool done = !opened->queue.rule || (walk_queue(opened->backend, opened->db, &opened->queue,
                                                    revive_if_dead, &revival, err) &&
-                                        revive_bundled(&revival, err));
+                                        revive_shipped(&revival, err));
     if (!done)
         error_set(err, "%s; at least %s revived so far", err->text,
                   units_count(revival.revived).text);
@@ -204,7 +205,7 @@ static bool revive_all(struct tool *tool, const struct arguments *arguments, str
         report_json(json_pack("{sI}", "revived", (json_int_t)revival.revived));
     else
         printf("%s revived.\n", units_count(revival.revived).text);
-    bundle_deinit(&revival.bundle);
+    shipment_deinit(&revival.shipment);
     opened_queue_deinit(opened);
     return done;
 }
