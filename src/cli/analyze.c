@@ -33,25 +33,19 @@ static bool analyze(struct backend *backend, const struct arguments *arguments, 
     return done;
 }
 
-/* A station would refuse Redis 6.2, and need the right to read the catalog. */
+/* It takes Redis 6.2 too, and needs no right to read the catalog. */
 static bool connect_and_analyze(const struct uplink *uplink, const struct arguments *arguments,
                                 struct error *err)
 {
-    struct station station = {.loop = loop_new()};
-    char *name = census_name(ROLE_TOOL, NULL);
-    station.backend = backend_connect(
-        station.loop,
-        (struct backend_options){&uplink->target, uplink->tls, uplink->sentinel_user,
-                                 uplink->sentinel_password, uplink->timeout_ms, name},
-        err);
-    bool done = station.backend && analyze(station.backend, arguments, err);
+    struct station station;
+    bool done = station_dial(&station, uplink, ROLE_TOOL, NULL, err) &&
+                analyze(station.backend, arguments, err);
     if (!done && strstr(err->text, "NOPERM"))
         error_set(err,
                   "%s. analyze needs +@read +@connection +info, and on a Cluster "
                   "+cluster|nodes",
                   err->text);
     station_close(&station);
-    free(name);
     return done;
 }
 

@@ -5,8 +5,8 @@
 #include "base/units.h"
 #include "cli/queue.h"
 #include "cli/shares.h"
+#include "queue/survey.h"
 #include "queue/walk.h"
-#include "resp/write.h"
 
 enum { DEFAULT_LIMIT = 100, HIGHEST_LIMIT = 100000 };
 
@@ -111,18 +111,6 @@ static bool consider(void *context, const struct record *record, UNUSED struct e
     return true;
 }
 
-static bool read_clock(const struct opened_queue *opened, int64_t *now_ms, struct error *err)
-{
-    struct batch batch;
-    batch_init(&batch, opened->backend, opened->backend->control);
-    resp_add_command(
-        &batch_add(&batch, opened->queue.rule->slots.items[0], CALL_REPEATABLE)->request, "TIME");
-    bool sound = batch_run_checked(&batch, "read Redis's clock", err);
-    *now_ms = resp_time_ms(batch_reply(&batch, 0));
-    batch_deinit(&batch);
-    return sound;
-}
-
 static void print_jobs(const struct shortlist *list)
 {
     int width = 2;
@@ -166,7 +154,8 @@ static bool show_jobs(const struct opened_queue *opened, const struct arguments 
     if (!list.any_state && !record_parse_state(slice_of(arguments->state), &list.state))
         list.state = RECORD_WAITING; /* as the due are */
     bool sound = !opened->queue.rule ||
-                 ((!wants_due(arguments) || read_clock(opened, &list.latest_ms, err)) &&
+                 ((!wants_due(arguments) ||
+                   survey_read_clock(opened->backend, opened->queue.rule, &list.latest_ms, err)) &&
                   walk_queue(opened->backend, opened->db, &opened->queue, consider, &list, err));
     shorten(&list, list.limit);
     if (sound && opened->tool->json)

@@ -4,9 +4,11 @@
 
 #include "base/units.h"
 #include "queue/survey.h"
-#include "spread/layout.h"
+#include "spread/spread.h"
 
-void shares_add(json_t *shares, struct backend *backend, int slot, const char *name, int64_t amount)
+/* Adds to a number in the object of the slot's owner. */
+static void shares_add(json_t *shares, struct backend *backend, int slot, const char *name,
+                       int64_t amount)
 {
     struct address_text address = address_text(&backend_owner(backend, slot)->address);
     json_t *share = NULL, *each;
@@ -48,47 +50,34 @@ void shares_print(const json_t *shares, const char *name)
 bool shares_gather_spread(struct backend *backend, const struct rule *rule, json_t *report,
                           struct error *err)
 {
-    struct batch batch;
-    batch_init(&batch, backend, backend_own_lane(backend, rule->db, false));
-    layout_ask_size(&batch, rule);
-    bool sound = batch_run_checked(&batch, "count the fields", err);
+    int64_t fields, *held = mem_new(rule->slots.count * sizeof(*held));
+    bool sound = spread_count(backend, rule, &fields, held, err);
     json_t *shares = shares_of_slots(backend, &rule->slots);
-    json_object_update_new(report,
-                           json_pack("{so sI so}", "key", report_text(layout_key(rule)), "fields",
-                                     (json_int_t)layout_take_size(&batch, rule), "nodes", shares));
-    batch_clear(&batch);
-    for (size_t p = 0; p < rule->slots.count; p++)
-        end_add_command(&batch, layout_partition(rule, p), CALL_REPEATABLE, "HLEN %b");
-    sound = sound && batch_run_checked(&batch, "count the fields", err);
-    for (size_t p = 0; sound && p < batch.count; p++)
-        shares_add(shares, backend, rule->slots.items[p], "fields",
-                   resp_peek(batch_reply(&batch, p)).number);
-    batch_deinit(&batch);
+    for (size_t p = 0; sound && p < rule->slots.count; p++)
+        shares_add(shares, backend, rule->slots.items[p], "fields", held[p]);
+    json_object_update_new(report, json_pack("{so sI so}", "key",
+                                             report_text(pattern_prefix(rule->pattern)), "fields",
+                                             (json_int_t)fields, "nodes", shares));
+    free(held);
     return sound;
 }
 
 bool shares_gather_queue(struct backend *backend, int db, const struct queue *queue, json_t *report,
                          struct error *err)
 {
-    struct queue_stats total = {0};
-    struct batch batch;
-    batch_init(&batch, backend, backend_own_lane(backend, db, false));
-    survey_ask_stats(&batch, queue);
-    bool sound = batch_run_checked(&batch, "count the jobs", err);
-    json_t *shares = shares_of_slots(backend, &queue->rule->slots);
-    for (size_t p = 0; sound && p < batch.count; p++) {
-        struct queue_stats stats = {0};
-        survey_add_stats(&stats, batch_reply(&batch, p));
-        survey_add_stats(&total, batch_reply(&batch, p));
-        shares_add(shares, backend, queue->rule->slots.items[p], "jobs",
-                   stats.waiting + stats.claimed + stats.dead);
-    }
+    const struct slot_list *slots = &queue->rule->slots;
+    struct queue_stats total = {0}, *each = mem_new(slots->count * sizeof(*each));
+    bool sound = survey_read_stats(backend, db, queue, &total, each, err);
+    json_t *shares = shares_of_slots(backend, slots);
+    for (size_t p = 0; sound && p < slots->count; p++)
+        shares_add(shares, backend, slots->items[p], "jobs",
+                   each[p].waiting + each[p].claimed + each[p].dead);
     json_object_update_new(
         report, json_pack("{so si sI sI sI sI sI so}", "name", report_text(queue->name), "db", db,
                           "waiting", (json_int_t)total.waiting, "due", (json_int_t)total.due,
                           "claimed", (json_int_t)total.claimed, "dead", (json_int_t)total.dead,
                           "late_ms", (json_int_t)total.late_ms, "nodes", shares));
-    batch_deinit(&batch);
+    free(each);
     return sound;
 }
 
@@ -108,12 +97,7 @@ bool shares_gather_queues(struct backend *backend, int db, const struct rule *ru
                           const struct queue_policies *policies, json_t *reports, struct error *err)
 {
     struct bag names = {0};
-    struct batch batch;
-    batch_init(&batch, backend, backend_own_lane(backend, db, false));
-    survey_ask_names(&batch, rule, 0);
-    bool sound = batch_run_checked(&batch, "list the queues", err);
-    if (sound)
-        survey_take_names(&batch, &names);
+    bool sound = survey_read_names(backend, db, rule, 0, &names, err);
     for (size_t i = 0; sound && i < bag_count(&names); i++) {
         struct queue queue = {rule, bag_at(&names, i),
                               queue_policy_for(policies, bag_at(&names, i))};
@@ -124,6 +108,5 @@ bool shares_gather_queues(struct backend *backend, int db, const struct rule *ru
         json_decref(report);
     }
     bag_deinit(&names);
-    batch_deinit(&batch);
     return sound;
 }

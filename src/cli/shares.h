@@ -7,9 +7,6 @@
 
 /* With each node's number of "partitions". */
 json_t *shares_of_slots(struct backend *backend, const struct slot_list *slots);
-/* Adds to a number in the object of the slot's owner. */
-void shares_add(json_t *shares, struct backend *backend, int slot, const char *name,
-                int64_t amount);
 /* A line for each node, with its part of the number `name`. */
 void shares_print(const json_t *shares, const char *name);
 

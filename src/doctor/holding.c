@@ -5,7 +5,7 @@
 #include "doctor/exam.h"
 #include "pack/walk.h"
 #include "resp/write.h"
-#include "spread/layout.h"
+#include "spread/spread.h"
 
 enum {
     MOST_BUCKETS = 20 * 1000, /* so a rule with no more than a bucket a slot is seen whole */
@@ -125,12 +125,9 @@ static bool gather_backlog(const struct exam *exam, struct holding *holding, str
 
 static bool gather_fields(const struct exam *exam, struct holding *holding, struct error *err)
 {
-    struct batch batch;
-    batch_init(&batch, exam->backend, lane_of(exam, holding->rule->db));
-    layout_ask_size(&batch, holding->rule);
-    bool sound = batch_run_checked(&batch, "count the fields", err);
-    holding->empty = sound && !layout_take_size(&batch, holding->rule);
-    batch_deinit(&batch);
+    int64_t fields;
+    bool sound = spread_count(exam->backend, holding->rule, &fields, NULL, err);
+    holding->empty = sound && !fields;
     return sound;
 }
 
@@ -138,27 +135,17 @@ static bool gather_queues_in(const struct exam *exam, struct holding *holding, i
                              struct error *err)
 {
     struct bag names = {0};
-    struct batch batch;
-    batch_init(&batch, exam->backend, lane_of(exam, db));
-    survey_ask_names(&batch, holding->rule, 0);
-    bool sound = batch_run_checked(&batch, "list the queues", err);
-    if (sound)
-        survey_take_names(&batch, &names);
+    bool sound = survey_read_names(exam->backend, db, holding->rule, 0, &names, err);
     for (size_t i = 0; sound && i < bag_count(&names); i++) {
         struct slice name = bag_at(&names, i);
+        struct queue queue = {holding->rule, name, queue_policy_for(exam->options.queues, name)};
         struct queue_stats stats = {0};
-        batch_clear(&batch);
-        survey_ask_stats(&batch, &(struct queue){holding->rule, name,
-                                                 queue_policy_for(exam->options.queues, name)});
         sound = (holding->queues.count < MOST_QUEUES ||
                  FAIL(err, "only the first %d queues were looked at", MOST_QUEUES)) &&
-                batch_run_checked(&batch, "count the jobs", err);
-        for (size_t p = 0; sound && p < batch.count; p++)
-            survey_add_stats(&stats, batch_reply(&batch, p));
+                survey_read_stats(exam->backend, db, &queue, &stats, NULL, err);
         VEC_PUSH(holding->queues, (struct queue_reading){slice_dup(name), name.len, db, stats});
     }
     bag_deinit(&names);
-    batch_deinit(&batch);
     return sound;
 }
 

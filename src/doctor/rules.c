@@ -1,7 +1,6 @@
 /* Rules that are not followed, not finished, or of no use. */
 #include "base/units.h"
 #include "doctor/checks.h"
-#include "spread/layout.h"
 
 /* Stale proxies */
 
@@ -59,7 +58,7 @@ void check_stale_proxies(struct exam *exam)
 static struct slice operand_of(const struct rule *rule)
 {
     return rule->kind == RULE_PERSIST  ? slice_of(rule->name)
-           : rule->kind == RULE_SPREAD ? layout_key(rule)
+           : rule->kind == RULE_SPREAD ? pattern_prefix(rule->pattern)
                                        : pattern_text(rule->pattern);
 }
 

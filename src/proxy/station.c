@@ -36,8 +36,8 @@ void uplink_deinit(struct uplink *uplink)
     free(uplink->sentinel_password);
 }
 
-bool station_connect(struct station *station, const struct uplink *uplink, const char *role,
-                     const char *announced, struct error *err)
+bool station_dial(struct station *station, const struct uplink *uplink, const char *role,
+                  const char *announced, struct error *err)
 {
     char *name = census_name(role, announced);
     *station = (struct station){.loop = loop_new()};
@@ -47,7 +47,13 @@ bool station_connect(struct station *station, const struct uplink *uplink, const
                                  uplink->sentinel_password, uplink->timeout_ms, name},
         err);
     free(name);
-    if (!station->backend)
+    return station->backend;
+}
+
+bool station_connect(struct station *station, const struct uplink *uplink, const char *role,
+                     const char *announced, struct error *err)
+{
+    if (!station_dial(station, uplink, role, announced, err))
         return false;
     if (!backend_has_version(station->backend, OLDEST_MAJOR))
         return FAIL(

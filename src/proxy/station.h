@@ -35,4 +35,7 @@ MUST_CHECK bool station_open(struct station *station, const struct uplink *uplin
 /* The same, with no watch. */
 MUST_CHECK bool station_connect(struct station *station, const struct uplink *uplink,
                                 const char *role, const char *announced, struct error *err);
+/* The same, with no watch, to a server of any version. */
+MUST_CHECK bool station_dial(struct station *station, const struct uplink *uplink, const char *role,
+                             const char *announced, struct error *err);
 void station_close(struct station *station);

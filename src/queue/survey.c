@@ -39,3 +39,45 @@ void survey_take_names(const struct batch *batch, struct bag *names)
     }
     bag_make_unique(names);
 }
+
+bool survey_read_stats(struct backend *backend, int db, const struct queue *queue,
+                       struct queue_stats *total, struct queue_stats *by_partition,
+                       struct error *err)
+{
+    struct batch batch;
+    batch_init(&batch, backend, backend_own_lane(backend, db, false));
+    survey_ask_stats(&batch, queue);
+    bool sound = batch_run_checked(&batch, "count the jobs", err);
+    for (size_t p = 0; sound && p < batch.count; p++) {
+        survey_add_stats(total, batch_reply(&batch, p));
+        if (by_partition)
+            survey_add_stats(&by_partition[p], batch_reply(&batch, p));
+    }
+    batch_deinit(&batch);
+    return sound;
+}
+
+bool survey_read_names(struct backend *backend, int db, const struct rule *rule, size_t most,
+                       struct bag *names, struct error *err)
+{
+    struct batch batch;
+    batch_init(&batch, backend, backend_own_lane(backend, db, false));
+    survey_ask_names(&batch, rule, most);
+    bool sound = batch_run_checked(&batch, "list the queues", err);
+    if (sound)
+        survey_take_names(&batch, names);
+    batch_deinit(&batch);
+    return sound;
+}
+
+bool survey_read_clock(struct backend *backend, const struct rule *rule, int64_t *now_ms,
+                       struct error *err)
+{
+    struct batch batch;
+    batch_init(&batch, backend, backend->control);
+    resp_add_command(&batch_add(&batch, rule->slots.items[0], CALL_REPEATABLE)->request, "TIME");
+    bool sound = batch_run_checked(&batch, "read Redis's clock", err);
+    *now_ms = resp_time_ms(batch_reply(&batch, 0));
+    batch_deinit(&batch);
+    return sound;
+}

@@ -176,17 +176,30 @@ static bool position_of(const struct rule *rule, struct slice name, uint64_t *po
     return rule_owns(rule, name);
 }
 
-static bool measure(UNUSED void *shared, struct backend *backend, const struct rule *rule,
-                    struct exposition *out, struct error *err)
+bool spread_count(struct backend *backend, const struct rule *rule, int64_t *fields,
+                  int64_t *by_partition, struct error *err)
 {
     struct batch batch;
     batch_init(&batch, backend, backend_own_lane(backend, rule->db, false));
     layout_ask_size(&batch, rule);
-    bool read = batch_run_checked(&batch, "count the fields", err);
-    exposition_add(out, METRIC_SPREAD_FIELDS,
-                   (struct slice[]){LABEL_INT(rule->db), layout_key(rule)},
-                   (double)layout_take_size(&batch, rule));
+    size_t first = batch.count;
+    for (size_t p = 0; by_partition && p < rule->slots.count; p++)
+        end_add_command(&batch, layout_partition(rule, p), CALL_REPEATABLE, "HLEN %b");
+    bool sound = batch_run_checked(&batch, "count the fields", err);
+    *fields = layout_take_size(&batch, rule);
+    for (size_t p = 0; by_partition && p < rule->slots.count; p++)
+        by_partition[p] = resp_peek(batch_reply(&batch, first + p)).number;
     batch_deinit(&batch);
+    return sound;
+}
+
+static bool measure(UNUSED void *shared, struct backend *backend, const struct rule *rule,
+                    struct exposition *out, struct error *err)
+{
+    int64_t fields;
+    bool read = spread_count(backend, rule, &fields, NULL, err);
+    exposition_add(out, METRIC_SPREAD_FIELDS,
+                   (struct slice[]){LABEL_INT(rule->db), layout_key(rule)}, (double)fields);
     return read;
 }
 
