@@ -73,6 +73,9 @@ struct backend {
     uint64_t asked_nodes;
     int64_t asked_ms;
 
+    /* While it has a text, scripts and calls that were planned under a catalog bounce with that. */
+    struct error embargo;
+
     struct call_queue delayed;
     uint64_t sequence;
     struct timer retry, housekeeping;

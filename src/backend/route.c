@@ -11,6 +11,8 @@ enum {
     HASTE_MS = 200
 };
 
+#define STARVED "the connection to Redis could not be made: the proxy is out of file descriptors"
+
 static void end(struct call *call, enum call_outcome outcome, const char *cause, const char *advice)
 {
     struct buf reply = {0};
@@ -60,6 +62,11 @@ static bool is_stale(const struct call *call, const struct node *node)
     return call->serial && call->serial < node->least_serial;
 }
 
+static bool is_embargoed(const struct backend *backend, const struct call *call)
+{
+    return backend->embargo.text[0] && (call->script || call->serial);
+}
+
 /* Never runs a callback: a call that cannot go on is left for route_retry_all() to end. */
 static void dispatch(struct backend *backend, struct call *call)
 {
@@ -69,7 +76,8 @@ static void dispatch(struct backend *backend, struct call *call)
             link_send(node->anchor, call);
         else
             delay(backend, call, 0);
-    } else if (is_stale(call, node) || backend->closing || (call->via && call->via->conn.closed)) {
+    } else if (is_stale(call, node) || is_embargoed(backend, call) || backend->closing ||
+               (call->via && call->via->conn.closed)) {
         delay(backend, call, 0);
     } else if (node->admitted) {
         link_send(call->via ? call->via : node_link(node, call->lane, call->flags), call);
@@ -122,11 +130,14 @@ static void revisit(struct backend *backend, struct call *call)
     if (backend->closing || call->progress.cancelled)
         end(call, CALL_BOUNCED, "the request was cancelled", "");
     else if (call->via && call->via->conn.closed)
-        end(call, CALL_BOUNCED, "the connection to Redis was lost", "");
+        end(call, CALL_BOUNCED,
+            call->via->conn.starved ? STARVED : "the connection to Redis was lost", "");
     else if (expired || (call->flags & CALL_CONTROL))
         end(call, CALL_BOUNCED,
             node->failure.text[0] ? node->failure.text : "no reply from Redis within the timeout",
             "");
+    else if (is_embargoed(backend, call))
+        end(call, CALL_BOUNCED, backend->embargo.text, "");
     else if (is_stale(call, node))
         end(call, CALL_STALE, "the rules changed while Redis was out of reach; try again", "");
     else
@@ -328,12 +339,17 @@ void backend_on_closed(struct link *link)
     error_set(&cause, "Redis at %s: %s", address_text(&node->address).text, link->conn.failure);
     if (link == node->anchor)
         node->anchor = NULL;
+    if (link->conn.starved && link->use != LINK_ANCHOR) {
+        log_warn(STARVED);
+        resp_add_error(&link->refusal, "ERR keyfold: " STARVED);
+    }
     if (link->use == LINK_SHARED && !link->lane->own &&
         resp_is_error_code(buf_slice(&link->refusal), "WRONGPASS")) {
         link->lane->revoked = true;
         node->backend->revocations++;
     }
-    /* A user whom Redis refuses, or a client who has left, says nothing about the node. */
+    /* A user whom Redis refuses, a client who has left, or a shortage here, says nothing about the
+     * node. */
     const struct call *oldest = link->calls.first;
     if (link->use == LINK_ANCHOR || (oldest && !oldest->progress.cancelled && !link->refusal.len)) {
         if (node->primary || oldest)

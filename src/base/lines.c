@@ -4,6 +4,8 @@
 #include <poll.h>
 #include <unistd.h>
 
+#include "base/mem.h"
+
 enum { READ_BYTES = 64 << 10 };
 
 static struct slice take(struct lines *lines, size_t end)
@@ -23,7 +25,8 @@ static bool read_more(struct lines *lines, struct error *err)
     lines->searched = lines->bytes.len;
     if (lines->bytes.len > LINES_LONGEST)
         return FAIL(err, "the line is longer than %d MB", LINES_LONGEST >> 20);
-    ssize_t got = read(lines->fd, buf_reserve(&lines->bytes, READ_BYTES), READ_BYTES);
+    size_t room = MIN_OF(READ_BYTES, LINES_LONGEST + 1 - lines->bytes.len);
+    ssize_t got = read(lines->fd, buf_reserve(&lines->bytes, room), room);
     if (got < 0)
         return errno == EINTR || errno == EAGAIN || FAIL(err, "cannot read: %s", strerror(errno));
     lines->bytes.len += (size_t)got;

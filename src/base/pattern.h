@@ -13,6 +13,8 @@
 #include "base/error.h"
 
 enum { PATTERN_MAX_LEN = 256, PATTERN_MAX_CAPTURES = 16 };
+/* For a client's glob, which takes 40 times its length once compiled. */
+enum { PATTERN_MAX_GLOB = 64 << 10 };
 
 struct pattern;
 

@@ -114,7 +114,7 @@ static void end_round(struct watch *watch)
     if (round->broken.text[0] && !watch->broken.text[0])
         log_warn("%s", round->broken.text);
     if (round->answered)
-        watch->broken = round->broken;
+        backend->embargo = watch->broken = round->broken;
     round->unanswered += round->broken.text[0] != '\0';
     judge(watch);
     round->running = false;

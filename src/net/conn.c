@@ -166,6 +166,8 @@ static void flush(struct task *task)
         buffer_spend(&conn->out, (size_t)MAX_OF(count, 0));
     }
     buffer_spend(&conn->out, conn_unsent(conn));
+    if (conn->ending)
+        shutdown(conn->fd, SHUT_WR);
     if (conn->closing)
         conn_close(conn, "done");
     else if (conn->handler->on_drained)
@@ -290,6 +292,7 @@ static void try_next_address(struct conn *conn, int last_errno)
         if (fd >= 0)
             close(fd);
     }
+    conn->starved = last_errno == EMFILE || last_errno == ENFILE;
     conn_close(conn, strerror(last_errno));
 }
 
@@ -391,5 +394,11 @@ void conn_close(struct conn *conn, const char *failure)
 void conn_close_when_sent(struct conn *conn)
 {
     conn->closing = true;
+    conn_output(conn);
+}
+
+void conn_end_when_sent(struct conn *conn)
+{
+    conn->ending = true;
     conn_output(conn);
 }

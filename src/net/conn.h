@@ -43,8 +43,9 @@ struct conn {
     struct conn_buffer in, out;
     uint64_t written; /* bytes handed to the kernel so far */
     struct task flush, resume;
-    bool closed, closing, ended, paused;
-    bool deaf; /* the peer has gone: output is dropped, but what it sent is still offered */
+    bool closed, closing, ending, ended, paused;
+    bool deaf;    /* the peer has gone: output is dropped, but what it sent is still offered */
+    bool starved; /* it could not be dialled for want of a file descriptor */
     const char *failure; /* static text: why it closed */
 };
 
@@ -83,3 +84,5 @@ void conn_trim(struct conn *conn, size_t keep);
 /* Closes the socket now. `failure` is static text. */
 void conn_close(struct conn *conn, const char *failure);
 void conn_close_when_sent(struct conn *conn);
+/* Ends the output once it is sent, and goes on reading. */
+void conn_end_when_sent(struct conn *conn);

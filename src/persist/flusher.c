@@ -29,6 +29,7 @@ struct orders {
     uint64_t crew;
     SSL_CTX *tls; /* a reference */
     int64_t timeout_ms;
+    struct error embargo;
     struct urgency *urgencies;
 };
 
@@ -172,6 +173,7 @@ static void take_orders(struct flusher *flusher)
     flusher->posted.urgencies = NULL;
     backend_reconfigure(flusher->site.backend, flusher->orders.tls, flusher->orders.timeout_ms);
     pthread_mutex_unlock(&flusher->lock);
+    flusher->site.backend->embargo = flusher->orders.embargo;
     if (flusher->orders.crew != before.crew || flusher->orders.leader != before.leader)
         patrol_at_once(flusher);
     LL_FOREACH_SAFE (flusher->orders.urgencies, urgency, next)
@@ -227,6 +229,7 @@ static void post_tuning(struct flusher *flusher, const struct backend *model)
     SSL_CTX_free(flusher->posted.tls);
     flusher->posted.tls = model->options.tls;
     flusher->posted.timeout_ms = model->options.timeout_ms;
+    flusher->posted.embargo = model->embargo;
 }
 
 struct flusher *flusher_start(struct ledger *ledger, const struct backend *model, struct error *err)

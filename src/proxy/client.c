@@ -11,7 +11,8 @@
 #include "resp/write.h"
 
 enum {
-    /* A client may have this many requests unanswered: more while their replies are small. */
+    /* A client may have this many requests unanswered: more while they and their replies are
+     * small. */
     FIRST_WINDOW = 32,
     WIDEST_WINDOW = 256,
     WINDOW_BYTES = 8 << 20,
@@ -20,6 +21,7 @@ enum {
     /* With this much unread while Redis is the slower party, its socket is left alone. */
     INPUT_PAUSE = 1 << 20,
     BUSY_BUFFER = 4 << 20,
+    STRANGER_INPUT = 1 << 20, /* in place of max_request */
 };
 
 static void reap(struct task *task)
@@ -42,7 +44,13 @@ static bool can_take_request(const struct client *client)
 {
     return !client->waiting && !client->flight.exclusive && !client->quitting &&
            client->standing != STANDING_ASKING && client->unanswered < client->window &&
-           conn_unsent(&client->conn) < OUTPUT_STALL;
+           client->unanswered_weight < WINDOW_BYTES && conn_unsent(&client->conn) < OUTPUT_STALL;
+}
+
+static bool is_trusted(const struct client *client)
+{
+    return client->standing == STANDING_ADMITTED ||
+           (client->standing != STANDING_STRANGER && doorman_found_open(client->worker->doorman));
 }
 
 static bool is_blocked(const struct client *client)
@@ -58,6 +66,7 @@ void client_advance(struct client *client)
             buf_add(conn_output(conn), buf_slice(&request->job.reply));
         client->first = request->next;
         client->unanswered--;
+        client->unanswered_weight -= request->weight;
         size_t fitting = WINDOW_BYTES / (request->reply_len + 1) + 1;
         client->window = MIN_OF(MIN_OF(client->window + 1, WIDEST_WINDOW), fitting);
         request_free(request);
@@ -73,6 +82,7 @@ static void append(struct client *client, struct request *request)
     *(client->first ? &client->last->next : &client->first) = request;
     client->last = request;
     client->unanswered++;
+    client->unanswered_weight += request->weight;
 }
 
 /* The error goes out behind the replies that are still due, and then the connection closes. */
@@ -80,7 +90,7 @@ static void dismiss(struct client *client, const char *error)
 {
     struct request *request = request_new(client);
     append(client, request);
-    client_quit(client);
+    client_expel(client);
     request_fail(request, "ERR %s", error);
 }
 
@@ -89,6 +99,9 @@ static void take_request(struct client *client, struct slice frame)
     struct request *request = request_new(client);
     struct error err;
     bool loaded = resp_command_load(&request->job.request, frame, &err);
+    request->weight = frame.len + request_arg_count(request) * ARGUMENT_WEIGHT;
+    if (request->weight > (size_t)client->worker->tuning.max_request)
+        loaded = FAIL(&err, "keyfold: the request exceeds max_request");
     if (!loaded || request->job.request.args.count == 0) {
         request_free(request);
         if (!loaded)
@@ -115,10 +128,7 @@ static size_t take_requests(struct client *client, struct slice input, bool *sta
             doorman_ask(client->worker->doorman, client);
             break;
         }
-        struct resp_limits limits = {client->worker->tuning.max_bulk,
-                                     client->standing == STANDING_ADMITTED ||
-                                         (client->standing == STANDING_UNKNOWN &&
-                                          doorman_found_open(client->worker->doorman))};
+        struct resp_limits limits = {client->worker->tuning.max_bulk, is_trusted(client)};
         enum resp_status status = resp_frame_request(&client->parser, rest, limits, &len, &err);
         *starved = status == RESP_INCOMPLETE;
         if (status == RESP_INVALID)
@@ -129,6 +139,19 @@ static size_t take_requests(struct client *client, struct slice input, bool *sta
         used += len;
     }
     return used;
+}
+
+static void limit_input(struct client *client, size_t unread)
+{
+    struct error err;
+    if (unread > (size_t)client->worker->tuning.max_request)
+        error_set(&err, "keyfold: the input waiting on this connection exceeds max_request");
+    else if (!is_trusted(client))
+        error_set(&err, "keyfold: over 1 MB of input is waiting before authentication");
+    else
+        return;
+    log_warn("closing the client %s: %s", client->profile.address, err.text + strlen("keyfold: "));
+    dismiss(client, err.text);
 }
 
 static size_t on_input(struct conn *conn, struct slice input)
@@ -145,10 +168,8 @@ static size_t on_input(struct conn *conn, struct slice input)
     bool redis_is_slower =
         !starved && conn_unsent(conn) < OUTPUT_STALL && !is_blocked(client) && !client->quitting;
     size_t most = (size_t)client->worker->tuning.max_request;
-    if (unread > most && !redis_is_slower && !client->quitting) {
-        log_warn("closing the client %s: its input exceeds max_request", client->profile.address);
-        dismiss(client, "keyfold: the input waiting on this connection exceeds max_request");
-    }
+    if (unread > MIN_OF(most, STRANGER_INPUT) && !redis_is_slower && !client->quitting)
+        limit_input(client, unread);
     conn_pause(conn, redis_is_slower && unread > MIN_OF(INPUT_PAUSE, most / 2));
 
     /* Like Redis, it takes a client that has stopped sending to have stopped waiting too. */
@@ -157,7 +178,7 @@ static size_t on_input(struct conn *conn, struct slice input)
         order_unblock(client, conn->deaf ? NULL : "TIMEOUT");
     }
     if ((client->quitting || (conn->ended && starved)) && !client->first)
-        conn_close_when_sent(conn);
+        (client->lingers && !conn->ended ? conn_end_when_sent : conn_close_when_sent)(conn);
     return client->quitting ? input.len : used;
 }
 
@@ -198,8 +219,10 @@ void client_accept(struct worker *worker, int fd)
     int64_t count = profile_init(&client->profile, worker->server, fd);
     client_set_session(client, SLICE("default"), SLICE(""), 0, false);
     conn_accept(&client->conn, worker->station.loop, &handler, fd, worker->tuning.client_tls);
-    if (count > worker->tuning.max_clients)
+    if (count > worker->tuning.max_clients) {
         dismiss(client, "max number of clients reached");
+        client->lingers = false;
+    }
 }
 
 void client_set_session(struct client *client, struct slice user, struct slice password, int db,
@@ -231,8 +254,16 @@ void client_quit(struct client *client)
     conn_resume(&client->conn);
 }
 
+void client_expel(struct client *client)
+{
+    client->lingers = true;
+    client->profile.last_ms = client->conn.loop->now_ms;
+    client_quit(client);
+}
+
 void client_drain(struct client *client, bool overdue)
 {
+    client->lingers = false;
     if (overdue)
         conn_close(&client->conn, "shutting down");
     else if (is_blocked(client))
@@ -244,6 +275,12 @@ void client_drain(struct client *client, bool overdue)
 
 void client_trim(struct client *client)
 {
+    /* A stranger would keep its place by not reading why it must go, or by not starting TLS. */
+    bool owed =
+        client->standing == STANDING_ADMITTED && (client->first || conn_unsent(&client->conn));
+    if (client->quitting && !owed &&
+        client->conn.loop->now_ms - client->profile.last_ms > client->worker->tuning.timeout_ms)
+        conn_close(&client->conn, "it would not leave");
     if (!client->conn.closed)
         conn_trim(&client->conn, client->active ? BUSY_BUFFER : 0);
     client->active = false;

@@ -30,7 +30,7 @@ struct client {
 
     /* Requests not yet answered, oldest first. Only the last may be waiting for its turn. */
     struct request *first, *last, *waiting;
-    size_t unanswered, window;
+    size_t unanswered, unanswered_weight, window;
     struct flight {
         size_t requests, parked, keyless, featured, gathered_writes, slow_writes;
         struct request *exclusive;
@@ -39,6 +39,7 @@ struct client {
     struct call_source source;
 
     bool quitting; /* nothing more is read */
+    bool lingers;  /* and the connection stays until the client has closed it, or `timeout` is up */
     bool gone;     /* the connection has closed; it is freed after its last request */
     bool active;   /* since the last client_trim() */
     struct task reap;
@@ -53,6 +54,9 @@ void client_set_session(struct client *client, struct slice user, struct slice p
 void client_set_standing(struct client *client, enum standing standing);
 /* Closes the connection once what it has asked so far is answered. */
 void client_quit(struct client *client);
+/* The same for a client that may be in the middle of sending. Closing on its input would reset the
+ * connection, and lose the replies on their way, with the one that says why. */
+void client_expel(struct client *client);
 /* Closes the connection if it is idle, or `overdue`. */
 void client_drain(struct client *client, bool overdue);
 /* Gives back the buffers of a client that has been idle since the last call. */

@@ -6,13 +6,7 @@
 #include "proxy/scan.h"
 #include "resp/write.h"
 
-enum {
-    DEFAULT_COUNT = 10,
-    KEYS_EFFORT = 1000,
-    RANDOM_TRIES = 16,
-    MOST_COUNTS = 4,
-    LONGEST_GLOB = 64 * 1024
-};
+enum { DEFAULT_COUNT = 10, KEYS_EFFORT = 1000, RANDOM_TRIES = 16, MOST_COUNTS = 4 };
 
 bool keyspace_is_plain(const struct request *request)
 {
@@ -97,9 +91,8 @@ static const char *parse_scan(const struct request *request, struct scan *scan)
 static void start(struct scan *scan, uint64_t cursor)
 {
     scan->done = on_scanned;
-    if (scan->glob.len > LONGEST_GLOB)
-        request_fail(scan->request, "ERR keyfold: a pattern may have at most %d bytes",
-                     LONGEST_GLOB);
+    if (scan->glob.len > PATTERN_MAX_GLOB)
+        request_fail(scan->request, LONG_PATTERN_ERROR, PATTERN_MAX_GLOB);
     else
         scan_start(scan, cursor);
 }

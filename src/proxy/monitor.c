@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <event2/buffer.h>
+#include <event2/bufferevent.h>
 #include <event2/http.h>
 #include <event2/listener.h>
 
@@ -17,6 +18,7 @@ enum {
     HTTP_TIMEOUT_S = 10,
     ACCEPT_PAUSE_MS = 100,
     HTTP_HEADER_BYTES = 16 << 10,
+    HTTP_CONNECTIONS = 32,
     STUCK_MS = 10 * 1000
 };
 
@@ -30,6 +32,7 @@ struct monitor {
     struct evhttp *http;
     struct evconnlistener *listener; /* the former's */
     struct timer accept_pause;
+    VEC(struct bufferevent *) connections; /* oldest first; each with a reference */
     struct gauges *gauges;
     bool draining, stopping;
 };
@@ -128,6 +131,48 @@ static void resume_accepting(struct timer *timer)
     evconnlistener_enable(CONTAINER_OF(timer, struct monitor, accept_pause)->listener);
 }
 
+/* evhttp then finds it closed, and frees it. */
+static void hang_up(struct bufferevent *connection)
+{
+    shutdown(bufferevent_getfd(connection), SHUT_RDWR);
+}
+
+static void on_input_change(struct evbuffer *input, const struct evbuffer_cb_info *change,
+                            void *connection)
+{
+    if (!change->n_added || evbuffer_get_length(input) <= 2 * (size_t)HTTP_HEADER_BYTES)
+        return;
+    /* Only a reset reaches a peer that is stuck in a write. */
+    setsockopt(bufferevent_getfd(connection), SOL_SOCKET, SO_LINGER, &(struct linger){1, 0},
+               sizeof(struct linger));
+    hang_up(connection);
+}
+
+/* evhttp bounds neither its connections, nor what it reads from one while a reply is unsent. */
+static struct bufferevent *new_connection(struct event_base *base, void *context)
+{
+    struct monitor *monitor = context;
+    size_t kept = 0;
+    VEC_FOREACH (known, monitor->connections) {
+        bufferevent_event_cb in_use;
+        bufferevent_getcb(*known, NULL, NULL, &in_use, NULL);
+        if (in_use)
+            monitor->connections.items[kept++] = *known;
+        else
+            bufferevent_decref(*known);
+    }
+    monitor->connections.count = kept;
+    if (kept >= HTTP_CONNECTIONS)
+        hang_up(monitor->connections.items[kept - HTTP_CONNECTIONS]);
+    struct bufferevent *connection = bufferevent_socket_new(base, -1, 0);
+    if (connection) {
+        evbuffer_add_cb(bufferevent_get_input(connection), on_input_change, connection);
+        bufferevent_incref(connection);
+        VEC_PUSH(monitor->connections, connection);
+    }
+    return connection;
+}
+
 static void *run(void *mailbox)
 {
     struct monitor *monitor = this_monitor = CONTAINER_OF(mailbox, struct monitor, mailbox);
@@ -158,6 +203,7 @@ static bool listen_on(struct monitor *monitor, const char *text, struct error *e
     evhttp_set_allowed_methods(http, EVHTTP_REQ_GET | EVHTTP_REQ_HEAD);
     evhttp_set_max_headers_size(http, HTTP_HEADER_BYTES);
     evhttp_set_max_body_size(http, 0);
+    evhttp_set_bevcb(http, new_connection, monitor);
     evhttp_set_timeout(http, HTTP_TIMEOUT_S);
     evhttp_set_cb(http, "/metrics", on_metrics, monitor);
     evhttp_set_cb(http, "/healthz", on_health, monitor);
@@ -194,6 +240,9 @@ void monitor_free(struct monitor *monitor)
     mailbox_close(&monitor->mailbox);
     if (monitor->http)
         evhttp_free(monitor->http);
+    VEC_FOREACH (connection, monitor->connections)
+        bufferevent_decref(*connection);
+    VEC_FREE(monitor->connections);
     if (monitor->gauges) {
         backend_shut_down(monitor->station.backend);
         gauges_free(monitor->gauges);

@@ -10,6 +10,7 @@
 enum {
     /* A command on keys under a rule is one run of a script, and this keeps that under a second. */
     MOST_KEYS = 100 * 1000,
+    MOST_SCATTERED = 100, /* keys in one command; each takes a call for every partition */
 };
 
 bool request_in_one_slot(const struct request *request)
@@ -109,6 +110,14 @@ static enum route restart_foreign_cursor(struct request *request)
     return ROUTE_PLAIN;
 }
 
+static size_t count_scattered(const struct request *request)
+{
+    size_t count = 0;
+    VEC_FOREACH (key, request->job.keys)
+        count += key->rule && features[key->rule->kind]->scatters;
+    return count;
+}
+
 static enum route route_by_keys(struct request *request)
 {
     struct worker *worker = request_worker(request);
@@ -121,6 +130,12 @@ static enum route route_by_keys(struct request *request)
                           (request->verb && (request->verb->traits & VERB_EVERYWHERE));
         return everywhere && worker->backend->cluster ? ROUTE_FANOUT : ROUTE_PLAIN;
     }
+    if (request->rule && job->keys.count > MOST_KEYS)
+        return refuse(request, "ERR keyfold: a command on %s keys may name at most %d keys",
+                      rule_adjective(request->rule), MOST_KEYS);
+    if (request->scattered && count_scattered(request) > MOST_SCATTERED)
+        return refuse(request, "ERR keyfold: a command may name at most %d spread hashes",
+                      MOST_SCATTERED);
     if (!request_in_one_slot(request))
         return split_is_possible(request) ? ROUTE_SPLIT : refuse(request, CROSSSLOT_ERROR);
     /* Splitting keeps a read from writing, but MSET is atomic. */
@@ -137,9 +152,6 @@ static enum route route_by_keys(struct request *request)
         return request->verb && request->verb->traits & VERB_SCANS_HASH
                    ? restart_foreign_cursor(request)
                    : ROUTE_PLAIN;
-    if (job->keys.count > MOST_KEYS)
-        return refuse(request, "ERR keyfold: a command on packed keys may name at most %d keys",
-                      MOST_KEYS);
     if (!request->job.bulky)
         request->path =
             features[request->rule->kind]->plan(worker->locals[request->rule->kind], job);

@@ -206,6 +206,14 @@ void pubsub_subscribe(struct request *request)
         request_fail(request, CROSSSLOT_ERROR);
         return;
     }
+    size_t count = request_arg_count(request) - 1;
+    for (int kind = 0; kind < SUBSCRIPTION_KINDS; kind++)
+        count += (size_t)client->profile.subscriptions[kind];
+    if (count > (size_t)worker->tuning.max_request / MEMBER_WEIGHT) {
+        request_fail(request, "ERR keyfold: the subscriptions of this connection would exceed "
+                              "max_request");
+        return;
+    }
     if (!client->subscriber) {
         struct subscriber *subscriber = client->subscriber = mem_new(sizeof(*subscriber));
         subscriber->worker = worker;

@@ -15,7 +15,7 @@
 #include "proxy/verbs.h"
 #include "resp/write.h"
 
-enum { SPARE_REQUESTS = 4096, KEPT_BYTES = 4096, KEPT_ITEMS = 128 };
+enum { SPARE_REQUESTS = 4096, KEPT_BYTES = 4096, KEPT_ITEMS = 128, LARGE_REPLY = 64 << 10 };
 
 static void on_job_end(struct job *job, enum job_end end);
 static void run_held(struct request *request);
@@ -161,8 +161,28 @@ static void finish(struct request *request, struct slice reply)
         order_replay(client);
 }
 
+/* A link is shared, so replies must be taken from it however far behind their client is. Only a
+ * read's may be dropped: it can be asked for again. */
+static bool drops_reply(struct request *request)
+{
+    const struct client *client = request->client;
+    if (request->parent || !request->job.command || request_may_write(request))
+        return false;
+    size_t waiting = conn_unsent(&client->conn);
+    for (const struct request *other = client->first; other; other = other->next)
+        waiting += other->done ? other->job.reply.len : 0;
+    if (waiting <= (size_t)client->worker->tuning.max_replies)
+        return false;
+    buf_reset(&request->job.reply, KEPT_BYTES);
+    resp_add_error(&request->job.reply, "ERR keyfold: the replies waiting on this connection "
+                                        "exceed max_replies; read them, and ask again");
+    return true;
+}
+
 void request_finish(struct request *request)
 {
+    if (request->job.reply.len > LARGE_REPLY)
+        drops_reply(request);
     finish(request, buf_slice(&request->job.reply));
 }
 
@@ -170,7 +190,9 @@ void request_reply(struct request *request, struct slice reply)
 {
     struct client *client = request->client;
     request->job.reply.len = 0;
-    if (client->first == request && !request->muted && !client->conn.closed) {
+    if (reply.len > LARGE_REPLY && drops_reply(request)) {
+        reply = buf_slice(&request->job.reply);
+    } else if (client->first == request && !request->muted && !client->conn.closed) {
         buf_add(conn_output(&client->conn), reply);
         request->reply_len = reply.len;
     } else {

@@ -31,6 +31,10 @@ enum ordering {
     ORDER_EXCLUSIVE, /* it runs alone */
 };
 
+/* Roughly the memory that the proxy needs for an argument, and for a queued command or a
+ * subscription, beyond their bytes. They count towards max_request. */
+enum { ARGUMENT_WEIGHT = 64, MEMBER_WEIGHT = 1024 };
+
 struct request {
     struct job job;
     struct client *client;
@@ -66,6 +70,7 @@ struct request {
 
     bool unpinned; /* see unpinned.h; a script's `job.notes` are for its policy */
     bool permitted, muted, done;
+    size_t weight; /* its bytes, and ARGUMENT_WEIGHT for each argument */
     size_t reply_len;
 
     /* For meters.c. */
@@ -172,5 +177,6 @@ bool request_sweeps_keyspace(const struct request *request);
 
 #define CROSSSLOT_ERROR "CROSSSLOT Keys in request don't hash to the same slot"
 #define WHILE_RULES "while keyfold has rules or queues"
+#define LONG_PATTERN_ERROR "ERR keyfold: a pattern may have at most %d bytes"
 #define SYNTAX_ERROR "ERR syntax error"
 #define NOT_AN_INTEGER "ERR value is not an integer or out of range"

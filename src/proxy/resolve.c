@@ -86,6 +86,10 @@ static void check_sort_pattern(struct request *request, struct slice text, int d
 {
     if (!slice_contains(text, SLICE("*")))
         return;
+    if (text.len > PATTERN_MAX_GLOB) {
+        resp_add_error(&request->job.reply, LONG_PATTERN_ERROR, PATTERN_MAX_GLOB);
+        return;
+    }
     struct slice tail = text, head = slice_split(&tail, '*');
     bool of_hashes = tail.len && slice_contains(slice_head(tail, tail.len - 1), SLICE("->"));
     struct buf glob = {0};

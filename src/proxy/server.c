@@ -19,6 +19,7 @@
 #include "spread/spread.h"
 
 enum { ACCEPTS_PER_TURN = 256, ACCEPT_PAUSE_MS = 100, PREFIX_SAMPLE = 100 * 1000 };
+enum { FEWEST_SPARE_FILES = 32, MOST_SPARE_FILES = 1024 };
 
 const struct feature *const features[RULE_KINDS] = {[RULE_PACK] = &pack_feature,
                                                     [RULE_PERSIST] = &persist_feature,
@@ -70,6 +71,7 @@ static bool tune(struct process *process, const struct settings *settings, struc
         settings->max_clients,
         settings->max_bulk,
         settings->max_request,
+        settings->max_replies,
         settings->max_output,
         .must_authenticate =
             !process->loopback && !settings->allow_unauthenticated && !settings->tls_client_ca,
@@ -133,12 +135,35 @@ static void on_signal(evutil_socket_t number, UNUSED short what, void *context)
         process->stopping = true;
 }
 
+/* Clients must leave some descriptors for Redis and SQL, or none of them could be served. A new
+ * descriptor is the lowest free one, so the highest numbers can be kept back without counting. */
+static int64_t first_spare_file(void)
+{
+    struct rlimit files = {RLIM_INFINITY, RLIM_INFINITY};
+    getrlimit(RLIMIT_NOFILE, &files);
+    int64_t limit = (int64_t)MIN_OF(files.rlim_cur, INT32_MAX);
+    return limit - MAX_OF(FEWEST_SPARE_FILES, MIN_OF(limit / 8, MOST_SPARE_FILES));
+}
+
+static void turn_away(const struct process *process, int fd)
+{
+    struct slice error = SLICE("-ERR max number of clients reached: the proxy is short of file "
+                               "descriptors\r\n");
+    log_warn("turning a client away: too few file descriptors are left; raise the limit on them");
+    if (!process->settings.tls_cert)
+        send(fd, error.ptr, error.len, MSG_NOSIGNAL);
+    close(fd);
+}
+
 static void on_acceptable(evutil_socket_t listener, UNUSED short what, void *context)
 {
     struct process *process = context;
+    int64_t spare = first_spare_file();
     for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
         int fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
-        if (fd >= 0) {
+        if (fd >= 0 && fd >= spare) {
+            turn_away(process, fd);
+        } else if (fd >= 0) {
             mailbox_send(&process->workers.items[process->turn++ % process->workers.count]->mailbox,
                          fd);
         } else if (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM) {

@@ -12,7 +12,7 @@ extern const struct feature *const features[RULE_KINDS];
 /* The part of the settings that SIGHUP can change. Each thread keeps its own copy. */
 struct tuning {
     int64_t timeout_ms, repack_idle_ms;
-    int64_t max_clients, max_bulk, max_request, max_output;
+    int64_t max_clients, max_bulk, max_request, max_replies, max_output;
     bool must_authenticate; /* strangers can reach the proxy, and only a password stops them */
     SSL_CTX *client_tls, *redis_tls; /* each copy holds a reference */
 };

@@ -58,6 +58,8 @@ static const struct setting table[] = {
      .serve_only = true},
     {"max_request", SETTING_SIZE, AT(max_request), "1gb", "most input of one client that may wait",
      1024, INT64_C(1) << 40, .serve_only = true},
+    {"max_replies", SETTING_SIZE, AT(max_replies), "1gb",
+     "most replies that may wait for one client", 1024, INT64_C(1) << 40, .serve_only = true},
     {"max_output", SETTING_SIZE, AT(max_output), "32mb", "most that a subscriber may fall behind",
      1024, INT64_C(1) << 40, .serve_only = true},
     {"repack_idle", SETTING_DURATION, AT(repack_idle_ms), "10s",

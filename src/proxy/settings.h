@@ -15,7 +15,7 @@ struct settings {
     char *redis_ca, *redis_cert, *redis_key;
     char *sentinel_user, *sentinel_password;
     int64_t threads, timeout_ms, repack_idle_ms;
-    int64_t max_clients, max_bulk, max_request, max_output;
+    int64_t max_clients, max_bulk, max_request, max_replies, max_output;
     bool allow_unauthenticated;
 
     struct persist_specs persists;

@@ -117,11 +117,11 @@ void transaction_discard(struct request *request)
 /* Counts the request against the client's limit. */
 static bool has_room_for(struct transaction *transaction, struct request *request)
 {
-    transaction->bytes += request->job.request.raw.len;
+    transaction->bytes += request->weight + MEMBER_WEIGHT;
     if (transaction->bytes <= (size_t)request_worker(request)->tuning.max_request)
         return true;
     resp_add_error(&request->job.reply, "ERR keyfold: the transaction exceeds max_request");
-    client_quit(request->client);
+    client_expel(request->client);
     return false;
 }
 

@@ -99,6 +99,10 @@ static int64_t serve(struct claimer *claimer, struct prospect *prospect, bool *n
     const struct lookout *lookout = &dispatcher->lookout;
     int64_t waited_ms = now_of(dispatcher) - claimer->came_ms;
     bool has_jobs = claimer->hand.haul.jobs.count;
+    if (dispatcher->watch->broken.text[0] && !claimer->hand.closed) {
+        resp_add_error(&claimer->hand.error, "ERR keyfold: %s", dispatcher->watch->broken.text);
+        claimer->hand.closed = true;
+    }
     if (!claimer->hand.pending && wanted_by(claimer) && prospect->due)
         start_draws(claimer, prospect);
     if (claimer->hand.pending)

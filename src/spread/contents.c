@@ -6,6 +6,8 @@ enum {
     MOST_REPEATS = 1000 * 1000,
     /* In a move, only the whole hash shows which fields count. */
     MOST_SAMPLED_IN_MOVE = 20 * 1000,
+    /* Its repeats are then made here, and not by Redis, whose memory would bound them. */
+    MOST_REPEATED_BYTES_IN_MOVE = 16 << 20,
 };
 
 struct pair {
@@ -161,6 +163,14 @@ static void answer_sample(struct contents *contents, bool repeats)
         buf_add(&job->reply, contents->with_values ? pairs[at].value : SLICE(""));
         if (!repeats)
             pairs[at] = pairs[--have];
+        if (repeats && job->reply.len > MOST_REPEATED_BYTES_IN_MOVE) {
+            job->reply.len = 0;
+            resp_add_error(&job->reply,
+                           "ERR keyfold: HRANDFIELD repeats at most %d MB until the hash has "
+                           "finished %s",
+                           MOST_REPEATED_BYTES_IN_MOVE >> 20, rule_state_name(contents->work.rule));
+            break;
+        }
     }
     work_finish(&contents->work);
 }
@@ -170,8 +180,16 @@ static void sample_all(struct contents *contents)
     answer_sample(contents, contents->repeats);
 }
 
-static void shuffle_drawn(struct contents *contents)
+static void on_drawn(struct work *work)
 {
+    struct contents *contents = (struct contents *)work;
+    for (size_t i = 0; i < work->batch.count; i++) {
+        struct slice array = batch_reply(&work->batch, i);
+        for (resp_next(&array); array.len;)
+            VEC_PUSH(contents->pairs, contents->with_values
+                                          ? take_pair(&array)
+                                          : (struct pair){resp_take(&array), SLICE("")});
+    }
     answer_sample(contents, false);
 }
 
@@ -200,10 +218,11 @@ static void on_sizes(struct work *work)
         int64_t count = takes_all ? sizes[p] : contents->repeats ? -draws[p] : draws[p];
         if (count)
             resp_add_command(&batch_add(&work->batch, end.slot, CALL_REPEATABLE)->request,
-                             "HRANDFIELD %b %i WITHVALUES", end_key(&end), count);
+                             contents->with_values ? "HRANDFIELD %b %i WITHVALUES"
+                                                   : "HRANDFIELD %b %i",
+                             end_key(&end), count);
     }
-    contents->then = shuffle_drawn;
-    work_run(work, on_partitions);
+    work_run(work, on_drawn);
 }
 
 static void on_sizes_in_move(struct work *work)

@@ -1,0 +1,66 @@
+"""Proxies that are short of memory or of file descriptors."""
+
+import contextlib
+import os
+import re
+import resource
+from pathlib import Path
+from typing import Any, Iterator
+
+from .keyfold import Keyfold, Proxy, Tool
+
+KB = 2**10
+MB = 2**20
+
+# How far a capped proxy may grow.
+ALLOWANCE = 96 * MB
+
+
+def _proc(tool: Tool, name: str) -> str:
+    return Path(f"/proc/{tool.process.pid}/{name}").read_text()
+
+
+def _memory(tool: Tool, name: str) -> int:
+    return int(re.search(rf"{name}:\s+(\d+) kB", _proc(tool, "status"))[1]) * KB
+
+
+def serve_capped(keyfold: Keyfold, backend: Any, **flags: Any) -> Proxy:
+    """A proxy that dies if it grows far past ALLOWANCE, and fails the test if it passes it at all.
+
+    A sanitizer reserves terabytes of address space, so it has to enforce the cap itself.
+    """
+    options = f"hard_rss_limit_mb={4 * ALLOWANCE // MB}:quarantine_size_mb=4"
+    proxy = keyfold.serve(backend, env={"ASAN_OPTIONS": options}, **flags)
+    if "san.so" not in _proc(proxy, "maps"):
+        cap = _memory(proxy, "VmData") + 2 * ALLOWANCE
+        resource.prlimit(proxy.process.pid, resource.RLIMIT_DATA, (cap, cap))
+    start = _memory(proxy, "VmRSS")
+
+    @keyfold.callback
+    def check() -> None:
+        if proxy.running:
+            growth = _memory(proxy, "VmHWM") - start
+            assert growth <= ALLOWANCE, f"the proxy grew by {growth // MB} MB"
+
+    return proxy
+
+
+def open_files(tool: Tool) -> int:
+    return len(os.listdir(f"/proc/{tool.process.pid}/fd"))
+
+
+@contextlib.contextmanager
+def file_limit(tool: Tool, limit: int) -> Iterator[None]:
+    """Descriptors that are open stay so, whatever their numbers."""
+    before = resource.prlimit(tool.process.pid, resource.RLIMIT_NOFILE)
+    resource.prlimit(tool.process.pid, resource.RLIMIT_NOFILE, (limit, before[1]))
+    try:
+        yield
+    finally:
+        if tool.running:
+            resource.prlimit(tool.process.pid, resource.RLIMIT_NOFILE, before)
+
+
+def cpu_seconds(tool: Tool) -> float:
+    user, system = _proc(tool, "stat").rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
