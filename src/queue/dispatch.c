@@ -4,6 +4,7 @@
 #include <utlist.h>
 
 #include "queue/draws.h"
+#include "resp/write.h"
 
 enum {
     DRAW_JOBS = 256,
