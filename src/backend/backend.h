@@ -73,7 +73,8 @@ struct backend {
     uint64_t asked_nodes;
     int64_t asked_ms;
 
-    /* While it has a text, scripts and calls that were planned under a catalog bounce with that. */
+    /* While it has a text, calls bounce with that: all but control calls, those on reserved links,
+     * and those that set up a session. */
     struct error embargo;
 
     struct call_queue delayed;

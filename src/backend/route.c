@@ -64,7 +64,8 @@ static bool is_stale(const struct call *call, const struct node *node)
 
 static bool is_embargoed(const struct backend *backend, const struct call *call)
 {
-    return backend->embargo.text[0] && (call->script || call->serial);
+    return backend->embargo.text[0] && !call->via && call->lane != backend->doorway &&
+           call->lane != backend->scratch;
 }
 
 /* Never runs a callback: a call that cannot go on is left for route_retry_all() to end. */

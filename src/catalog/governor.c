@@ -95,6 +95,8 @@ bool governor_breathe(struct governor *governor, int64_t moved, struct error *er
         if (governor->free_at_us > now)
             loop_sleep(governor->backend->loop, governor->free_at_us - now);
     }
+    if (governor->backend->embargo.text[0])
+        return FAIL(err, "%s", governor->backend->embargo.text);
     if (clock_ms() < governor->next_check_ms)
         return true;
     bool sound = check(governor, err);

@@ -31,6 +31,7 @@ void check_direct_clients(struct exam *exam);
 
 /* rules.c */
 void check_stale_proxies(struct exam *exam);
+void check_catalog(struct exam *exam);
 void check_unfinished(struct exam *exam);
 void check_unstarted(struct exam *exam);
 void check_unmatched(struct exam *exam, const struct holding *holding);

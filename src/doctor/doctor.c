@@ -25,6 +25,7 @@ struct check {
 static const struct check checks[] = {
     {"node_down", .once = check_node_down},
     {"cluster_down", .once = check_cluster_down},
+    {"unusable_catalog", .once = check_catalog},
     {"failing_snapshots", .each_node = check_snapshots},
     {"failing_aof", .each_node = check_aof},
     {"broken_replication", .each_node = check_replication},

@@ -146,6 +146,7 @@ static void gather_catalog(struct exam *exam, struct batch *batch)
             consider_copy(exam, resp_peek(batch_reply(batch, i)).text, &unreadable);
     if (unreadable.text[0]) {
         exam->catalog_gap = unreadable;
+        exam->catalog_unusable = true;
         catalog_free(exam->catalog);
         exam->catalog = catalog_new();
     } else if (!answered && !exam->catalog->generation[0]) {

@@ -29,6 +29,7 @@ struct exam {
     VEC(struct holding) holdings; /* one for each rule */
     struct census census;
     struct error catalog_gap, census_gap;
+    bool catalog_unusable; /* it was read, and its gap says what is wrong with it */
 
     struct diagnosis *diagnosis;
     const char *kind; /* of the check under way */

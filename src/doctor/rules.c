@@ -122,6 +122,14 @@ void check_unfinished(struct exam *exam)
     }
 }
 
+void check_catalog(struct exam *exam)
+{
+    if (exam->catalog_unusable)
+        remedy_say(found(exam, NULL, "This keyfold %s.", exam->catalog_gap.text),
+                   "If a newer keyfold wrote it, upgrade every proxy and tool. Otherwise set it to "
+                   "another primary's copy, or to one from a backup.");
+}
+
 void check_unstarted(struct exam *exam)
 {
     VEC_FOREACH (rule, exam->catalog->rules) {

@@ -2,10 +2,9 @@
 
 import contextlib
 import socket
-import time
 
 from harness import OK, wait_until
-from harness.caps import cpu_seconds, file_limit
+from harness.caps import assert_rests, file_limit
 from harness.packed import has_input, total
 from harness.persisted import SOON
 from harness.sql_fixtures import on
@@ -28,12 +27,6 @@ def crowd(proxy):
 def is_served(proxy):
     with contextlib.suppress(ConnectionError), proxy.client() as client:
         return client("SET", "k", 1) == OK
-
-
-def assert_rests(proxy):
-    before = cpu_seconds(proxy)
-    time.sleep(1)
-    assert cpu_seconds(proxy) - before < 0.3
 
 
 def test_clients_leave_enough_for_reaching_redis(keyfold, redis):
@@ -88,7 +81,6 @@ def test_with_none_at_all_it_waits_and_then_goes_on(site):
     client.must("SET", "item:1", "first")
     site.wait_for_rows({"stored": b"row", "1": b"first"})
 
-    # poll(), which the SQL libraries use, needs a limit of at least 1.
     with file_limit(proxy, 3):
         newcomer, scraper = proxy.client(), socket.create_connection((HOST, port), 30)
         proxy.wait_for_log("cannot accept a client")

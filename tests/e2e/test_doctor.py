@@ -256,6 +256,12 @@ def test_a_raised_limit_that_is_not_saved(keyfold, redis, doctor):
     assert doctor.report() == {"ok": True, "findings": [], "unchecked": []}
 
 
+def test_an_unusable_catalog(keyfold, redis, doctor):
+    pack_some(keyfold, redis)
+    redis.must("SET", *redis.keys("kf:catalog:*"), "{}")
+    assert "damaged" in doctor.finds("unusable_catalog")["evidence"]
+
+
 def test_it_says_what_it_may_not_ask(keyfold, start_redis, doctor_of):
     redis = start_redis(rename_command='CONFIG ""', maxmemory_policy="allkeys-lru")
     doctor = doctor_of(redis)

@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import resource
+import time
 from pathlib import Path
 from typing import Any, Iterator
 
@@ -61,6 +62,13 @@ def file_limit(tool: Tool, limit: int) -> Iterator[None]:
             resource.prlimit(tool.process.pid, resource.RLIMIT_NOFILE, before)
 
 
-def cpu_seconds(tool: Tool) -> float:
+def _cpu_seconds(tool: Tool) -> float:
     user, system = _proc(tool, "stat").rpartition(")")[2].split()[11:13]
     return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
+def assert_rests(tool: Tool) -> None:
+    """None of its threads is spinning."""
+    before = _cpu_seconds(tool)
+    time.sleep(1)
+    assert _cpu_seconds(tool) - before < 0.5
