@@ -7,7 +7,7 @@ WITH_HARNESS = PYTHONPATH=tests $(PYTHON)
 
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
-.PHONY: all install package test lint format demo bench clean
+.PHONY: all install package test lint format demo bench chaos clean
 
 all:
 	@scripts/setup build
@@ -48,6 +48,13 @@ demo: all
 bench: all
 	@scripts/setup bench
 	@$(WITH_HARNESS) bench/run.py $(SECTIONS) $(if $(KEYS),--keys $(KEYS))
+
+# make chaos SEED=7 FAULTS=1000 repeats a campaign, or lengthens it.
+# PLANT=denial runs it on a copy of keyfold with a bug from tests/chaos/plants.py, so it must fail.
+chaos: all
+	@scripts/setup chaos
+	@$(WITH_HARNESS) -m chaos $(if $(SEED),--seed $(SEED)) $(if $(FAULTS),--faults $(FAULTS)) \
+		$(if $(PLANT),--plant $(PLANT))
 
 clean:
 	rm -rf build

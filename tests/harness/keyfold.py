@@ -12,6 +12,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 from typing import Any, Optional, Union
 
@@ -37,6 +38,7 @@ class Tool:
     def __init__(self, directory: Path, arguments: list[str], env: dict[str, str],
                  stderr: Optional[int] = None) -> None:
         self.arguments = arguments
+        self.started = time.monotonic()
         self.judged = False
         self._directory = Path(tempfile.mkdtemp(dir=directory))
         with open(self._directory / "out", "wb") as out, open(self._directory / "err", "wb") as err:

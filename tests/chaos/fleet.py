@@ -1,0 +1,62 @@
+"""The proxies, with their persist rule and their queue."""
+
+from pathlib import Path
+from typing import Optional
+
+from harness import Keyfold, Proxy, wait_until
+from harness.system import HOST, free_port
+
+from .shards import PATIENCE
+
+TABLE = "item"
+QUEUE = "jobs"
+
+CONFIG = f"""
+[keyfold]
+timeout = 1s
+repack_idle = 0s
+
+[persist {TABLE}]
+match = persisted:*
+database = ${{CHAOS_DATABASE}}
+table = {TABLE}
+create_table = yes
+on_delete = delete
+delay = 50ms
+
+[queue {QUEUE}]
+backoff = 10ms
+attempts = 1000
+"""
+
+
+class Fleet:
+    def __init__(self, keyfold: Keyfold, redis_url: str, database_url: str,
+                 directory: Path) -> None:
+        self._keyfold = keyfold
+        self._redis_url = redis_url
+        self._env = {"CHAOS_DATABASE": database_url}
+        self._config = directory / "keyfold.ini"
+        self._config.write_text(CONFIG)
+        self.ports = [free_port() for _ in range(3)]
+        self.proxies = [self._start(index) for index in range(len(self.ports))]
+
+    def replace(self, index: int) -> None:
+        self.proxies[index].kill()
+        self.proxies[index] = self._start(index)
+
+    def _start(self, index: int) -> Proxy:
+        """As a supervisor would: a proxy may refuse to start while Redis is out of reach."""
+        def attempt() -> Optional[Proxy]:
+            proxy = self._keyfold.start(self._redis_url, "serve", kind=Proxy, env=self._env,
+                                        config=self._config, threads=2 if index == 0 else 1,
+                                        listen=f"{HOST}:{self.ports[index]}")
+            proxy.port = self.ports[index]
+            wait_until(lambda: "listening on" in proxy.stderr or not proxy.running,
+                       "a proxy to start", PATIENCE)
+            if proxy.running:
+                return proxy
+            proxy.wait(1)
+            return None
+
+        return wait_until(attempt, "a proxy that starts", PATIENCE)

@@ -1,0 +1,117 @@
+"""A client that reads and writes keys of every family. No value is written twice."""
+
+import itertools
+from typing import Any, NamedTuple, Optional
+
+from harness import OK, Error
+from harness.wire import NULL_ARRAY, Command
+
+from .client import Answer, Worker
+from .history import Operation, Outcome, outcome_of
+from .keys import FAMILIES, HASH, PERSISTED, SPREAD, Family, draw_number
+
+SWAP = "return redis.call('SET', KEYS[1], ARGV[1], 'GET')"
+
+_values = itertools.count(1000, 1000)
+
+
+class Request(NamedTuple):
+    key: str
+    verb: Optional[str]  # as in register.execute; None if it must leave the value as it is
+    argument: Any
+    command: Command
+
+
+def result_of(verb: str, reply: Any) -> Any:
+    """A reply of the wrong shape is left as it is, and so matches nothing."""
+    if verb in ("get", "swap") and isinstance(reply, bytes) and reply.isdigit():
+        return int(reply)
+    if verb == "set" and reply in (OK, 0, 1):
+        return True
+    if verb in ("setnx", "del", "cas") and reply in (OK, None, 0, 1):
+        return bool(reply)
+    return reply
+
+
+def read(family: Family, key: str) -> Request:
+    return Request(key, "get", None, ("HGET", HASH, key) if family is SPREAD else ("GET", key))
+
+
+def _choices(family: Family, key: str, scripts: bool = True) -> list[Request]:
+    value = next(_values)
+    if family is SPREAD:
+        rows = [("set", value, ("HSET", HASH, key, value)),
+                ("setnx", value, ("HSETNX", HASH, key, value)),
+                ("incr", None, ("HINCRBY", HASH, key, 1)), ("del", None, ("HDEL", HASH, key))]
+    else:
+        rows = [("set", value, ("SET", key, value)), ("setnx", value, ("SET", key, value, "NX")),
+                ("swap", value, ("SET", key, value, "GET")), ("incr", None, ("INCR", key)),
+                ("incr", None, ("INCR", key)), ("del", None, ("DEL", key)),
+                ("swap", None, ("GETDEL", key)),
+                # A persisted key that expires only leaves Redis.
+                ("set", value, ("SET", key, value, "PX", 20 if family is PERSISTED else 10**8))]
+        if scripts:
+            rows.append((None, None, ("KF.EVICT", key)) if family is PERSISTED else
+                        ("swap", value, ("EVAL", SWAP, 1, key, value)))
+    return [Request(key, *row) for row in rows] + [read(family, key)] * (len(rows) // 2)
+
+
+class KeyClient(Worker):
+    def step(self) -> None:
+        family = self.rng.choice(FAMILIES)
+        others = [] if family is SPREAD else [self._transact, self._compare_and_set]
+        self.rng.choice([self._pipeline] * 8 + [self._read_many] + others)(family)
+
+    def _number(self, family: Family) -> int:
+        return draw_number(self.rng, self.history.tally[family.name, Outcome.DONE])
+
+    def _record(self, family: Family, request: Request, answer: Answer, via: str = "",
+                after: Optional[Operation] = None) -> Operation:
+        operation = Operation(request.verb, request.argument, result_of(request.verb, answer.reply),
+                              answer.start, answer.end, outcome_of(answer.reply),
+                              via or request.command[0], after)
+        self.history.add(family.name, request.key, operation)
+        return operation
+
+    def _pipeline(self, family: Family) -> None:
+        requests = [self.rng.choice(_choices(family, family.key(self._number(family))))
+                    for _ in range(self.rng.randint(1, 4))]
+        last: dict[str, Operation] = {}
+        for request, answer in zip(requests, self.exchange([each.command for each in requests])):
+            if request.verb:
+                operation = self._record(family, request, answer, after=last.get(request.key))
+                if operation.outcome is Outcome.DONE:
+                    last[request.key] = operation
+
+    def _read_many(self, family: Family) -> None:
+        keys = [family.key(self._number(family)) for _ in range(3)]
+        command = ("HMGET", HASH, *keys) if family is SPREAD else ("MGET", *keys)
+        self._record_each(family, [read(family, key) for key in keys], self.exchange([command])[0],
+                          command[0])
+
+    def _transact(self, family: Family) -> None:
+        number = self._number(family)
+        requests = [self.rng.choice(_choices(family, family.key(each), scripts=False))
+                    for each in (number, number ^ 1)]
+        answers = self.exchange([("MULTI",), *(each.command for each in requests), ("EXEC",)])
+        self._record_each(family, requests, answers[-1], "MULTI")
+
+    def _compare_and_set(self, family: Family) -> None:
+        key, value = family.key(self._number(family)), next(_values)
+        watched, answer = self.exchange([("WATCH", key), ("GET", key)])
+        seen = self._record(family, read(family, key), answer)
+        if watched.reply != OK or seen.outcome is not Outcome.DONE:
+            self.disconnect()
+            return
+        request = Request(key, "cas", (seen.result, value), ("SET", key, value))
+        answer = self.exchange([("MULTI",), request.command, ("EXEC",)])[-1]
+        if answer.reply is NULL_ARRAY:
+            answer = answer._replace(reply=Error("the watch fired"))
+        self._record_each(family, [request], answer, "WATCH")
+
+    def _record_each(self, family: Family, requests: list[Request], answer: Answer,
+                     via: str) -> None:
+        """Of an answer that is an array with one reply for each request, or an error."""
+        replies = answer.reply if isinstance(answer.reply, list) else [answer.reply] * len(requests)
+        for request, reply in zip(requests, replies, strict=True):
+            self._record(family, request, answer._replace(reply=reply), via)

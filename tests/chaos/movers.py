@@ -1,0 +1,65 @@
+"""Tools that move data back and forth for as long as the campaign lasts."""
+
+import contextlib
+import random
+import signal
+import threading
+import time
+from collections import Counter
+from typing import Iterator, Optional
+
+from harness import Keyfold, Tool, wait_until
+from harness.system import frozen
+
+from .shards import PATIENCE
+
+
+class Mover:
+    """Runs `verbs` on `subject` in turn. After a run that failed, either may come next."""
+
+    def __init__(self, keyfold: Keyfold, redis_url: str, verbs: tuple[str, str], subject: str,
+                 rng: random.Random) -> None:
+        self.verbs = verbs
+        self.completed: Counter = Counter()
+        self._keyfold = keyfold
+        self._redis_url = redis_url
+        self._subject = subject
+        self._rng = rng
+        self._tool: Optional[Tool] = None
+        self._reaping = threading.Lock()
+
+    def run(self, stop: threading.Event) -> None:
+        turn = 0
+        while not stop.is_set():
+            verb = self.verbs[turn % 2]
+            tool = self._tool = self.start(verb, timeout="2s", rate=self._rng.choice([1000, 10000]))
+            while self._is_running(tool):
+                if stop.wait(0.02):
+                    tool.process.kill()
+            done = tool.wait((0, 1, -signal.SIGKILL)).process.returncode == 0
+            self.completed[verb] += done
+            turn += done or self._rng.random() < 0.3
+            stop.wait(self._rng.uniform(0.1, 1 if done else 0.3))
+
+    def start(self, verb: str, **flags: object) -> Tool:
+        if verb == self.verbs[0]:
+            flags["allow_direct"] = "*"  # The campaign's own connections, and those of MIGRATE.
+        return self._keyfold.start(self._redis_url, verb, self._subject, **flags)
+
+    @contextlib.contextmanager
+    def caught(self, delay: float) -> Iterator[Tool]:
+        """A tool that is frozen in mid-run: after `delay`, or else as the next one starts."""
+        wait_until(lambda: self._tool and self._is_running(self._tool), "a tool to run", PATIENCE)
+        time.sleep(delay)
+        while True:
+            wait_until(lambda: self._is_running(self._tool), "a tool to run", PATIENCE)
+            with self._reaping:
+                tool = self._tool
+                if tool.running:
+                    with frozen(tool.process):
+                        yield tool
+                    return
+
+    def _is_running(self, tool: Tool) -> bool:
+        with self._reaping:
+            return tool.running

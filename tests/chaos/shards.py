@@ -1,0 +1,78 @@
+"""A Cluster with replicas. Its nodes are behind relays, and change roles only when told."""
+
+import time
+
+from harness import Cluster, Redis, wait_until
+from harness.servers import SLOTS, parse_info
+
+from .relay import Relay
+
+PATIENCE = 60
+
+
+class Shards(Cluster):
+    """One thread at a time may use it, but for `url` and `relays`."""
+
+    def __init__(self) -> None:
+        # With an AOF, a node that is killed and started again has all that it acknowledged.
+        super().__init__(replicas=True, appendonly="yes", appendfsync="no",
+                         cluster_replica_no_failover="yes", cluster_replica_validity_factor=0,
+                         cluster_require_full_coverage="no", hash_max_listpack_entries=16)
+        try:
+            self.relays = {node: self.enter_context(Relay(node.port)) for node in self.nodes}
+            for node, relay in self.relays.items():
+                node.must("CONFIG", "SET", "cluster-announce-port", relay.port)
+                with open(node.directory / "redis.conf", "a") as file:
+                    print("cluster-announce-port", relay.port, file=file)
+            self.settle()
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def url(self) -> str:
+        return "redis://" + ",".join(node.address.replace(str(node.port), str(relay.port))
+                                     for node, relay in self.relays.items())
+
+    def slots_of(self, primary: Redis) -> frozenset[int]:
+        return frozenset(slot for slot in range(SLOTS) if self.slot_owner(slot) is primary)
+
+    def record_promotion(self, primary: Redis) -> None:
+        replica = self.replica_of.pop(primary)
+        self.primaries[self.primaries.index(primary)] = replica
+        self.replica_of[replica] = primary
+
+    def settle(self) -> None:
+        """Waits until all nodes know the same roles, slots and epochs."""
+        wait_until(self._agreed, "the nodes to agree", PATIENCE)
+
+    def sync(self, primary: Redis) -> float:
+        """Returns a recent time, all writes before which the replica has, on its disk too."""
+        replica = self.replica_of[primary]
+
+        def follows() -> bool:
+            info = replica.info()
+            return (info.get("master_link_status") == "up" and
+                    info["master_port"] == str(self.relays[primary].port) and
+                    info["aof_rewrite_in_progress"] == info["aof_rewrite_scheduled"] == "0")
+
+        wait_until(follows, "the replica to follow", PATIENCE)
+        moment = time.monotonic()
+        offset = int(primary.info("replication")["master_repl_offset"])
+        wait_until(lambda: int(replica.info("replication")["slave_repl_offset"]) >= offset,
+                   "the replica to catch up", PATIENCE)
+        return moment
+
+    def _agreed(self) -> bool:
+        views = set()
+        for node in self.nodes:
+            info = parse_info(node.must("CLUSTER", "INFO"))
+            lines = [line.split() for line in node.must("CLUSTER", "NODES").splitlines()]
+            leaders = {words[0] for words in lines if b"master" in words[2]}
+            if info["cluster_state"] != "ok" or leaders != {self.ids[n] for n in self.primaries}:
+                return False
+            views.add((info["cluster_current_epoch"], frozenset(
+                (*words[:2], words[3], words[6] * (words[0] in leaders),
+                 *(word for word in words[8:] if not word.startswith(b"[")))
+                for words in lines)))
+        return len(views) == 1
