@@ -65,9 +65,10 @@ class Campaign(contextlib.ExitStack):
         self._keyfold.run(shards, "pack", f"{PACKED.name}:*", allow_direct="*")
         fleet = Fleet(self._keyfold, shards.url, self._database.url,
                       Path(self.enter_context(tempfile.TemporaryDirectory())))
-        movers = [Mover(self._keyfold, shards.url, verbs, subject, self._rng(subject))
-                  for verbs, subject in [(("pack", "unpack"), f"{MIGRATING.name}:*"),
-                                         (("spread", "gather"), HASH)]]
+        movers = [Mover(self._keyfold, shards.url, ("pack", "unpack"), f"{MIGRATING.name}:*",
+                        self._rng("pack")),
+                  Mover(self._keyfold, shards.url, ("spread", "gather"), HASH,
+                        self._rng("spread"), rate=1000)]
         writers = [kind(fleet.ports, history, self._rng(f"writer {number}"))
                    for number, kind in enumerate([KeyClient] * 5 + [Producer])]
         consumers = [Consumer(fleet.ports, history, self._rng(f"consumer {number}"))

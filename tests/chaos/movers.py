@@ -18,13 +18,14 @@ class Mover:
     """Runs `verbs` on `subject` in turn. After a run that failed, either may come next."""
 
     def __init__(self, keyfold: Keyfold, redis_url: str, verbs: tuple[str, str], subject: str,
-                 rng: random.Random) -> None:
+                 rng: random.Random, **flags: object) -> None:
         self.verbs = verbs
         self.completed: Counter = Counter()
         self._keyfold = keyfold
         self._redis_url = redis_url
         self._subject = subject
         self._rng = rng
+        self._flags = flags
         self._tool: Optional[Tool] = None
         self._reaping = threading.Lock()
 
@@ -32,7 +33,7 @@ class Mover:
         turn = 0
         while not stop.is_set():
             verb = self.verbs[turn % 2]
-            tool = self._tool = self.start(verb, timeout="2s", rate=self._rng.choice([1000, 10000]))
+            tool = self._tool = self.start(verb, timeout="2s", **self._flags)
             while self._is_running(tool):
                 if stop.wait(0.02):
                     tool.process.kill()

@@ -23,7 +23,7 @@ class RedisFaults:
             "SIGSTOP of a node": self.freeze,
             "failover in good order": self.hand_over,
             "failover after kill -9": self.crash,
-            "failover to a lagging replica": lambda: self.crash(lag=rng.uniform(0.05, 0.5)),
+            "failover to a lagging replica": lambda: self.crash(lag=rng.uniform(0.05, 1.5)),
             "reshard": self.reshard,
             "reshard left half done": self.open_slot,
             "SCRIPT FLUSH": self.flush_scripts,
@@ -49,27 +49,18 @@ class RedisFaults:
             self._linger(1.5)
 
     def hand_over(self) -> None:
-        primary, replica = self._pair()
-        self._shards.sync(primary)
-        replica.must("CLUSTER", "FAILOVER")
-        self._await_promotion(primary, replica)
-        self._shards.settle()
+        self._shards.hand_over(self._settled_primary())
 
     def crash(self, lag: float = 0) -> None:
-        primary, replica = self._pair()
-        slots, relay = self._shards.slots_of(primary), self._shards.relays[primary]
-        synced = self._shards.sync(primary)
-        relay.severed = True
+        primary = self._settled_primary()
+        slots = self._shards.slots_of(primary)
+        synced = self._shards.sever(primary)
         severed = time.monotonic()
         time.sleep(lag)
         primary.kill()
         self._history.losses.append(Loss(slots, synced, severed, time.monotonic()))
         self._linger(0.3)
-        replica.must("CLUSTER", "FAILOVER", "FORCE")
-        self._await_promotion(primary, replica)
-        relay.severed = False
-        primary.start()
-        self._shards.settle()
+        self._shards.succeed(primary)
 
     def reshard(self) -> None:
         for _ in range(3):
@@ -129,12 +120,7 @@ class RedisFaults:
     def _primary(self) -> Redis:
         return self._rng.choice(self._shards.primaries)
 
-    def _pair(self) -> tuple[Redis, Redis]:
+    def _settled_primary(self) -> Redis:
         """Redis 7.0 does not tell a replica of an open slot, and would itself lose keys in one."""
         self.heal()
-        primary = self._primary()
-        return primary, self._shards.replica_of[primary]
-
-    def _await_promotion(self, primary: Redis, replica: Redis) -> None:
-        wait_until(lambda: replica.info("replication")["role"] == "master", "a promotion", PATIENCE)
-        self._shards.record_promotion(primary)
+        return self._primary()

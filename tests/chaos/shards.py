@@ -16,6 +16,7 @@ class Shards(Cluster):
     def __init__(self) -> None:
         # With an AOF, a node that is killed and started again has all that it acknowledged.
         super().__init__(replicas=True, appendonly="yes", appendfsync="no",
+                         cluster_node_timeout=1500,
                          cluster_replica_no_failover="yes", cluster_replica_validity_factor=0,
                          cluster_require_full_coverage="no", hash_max_listpack_entries=16)
         try:
@@ -37,10 +38,23 @@ class Shards(Cluster):
     def slots_of(self, primary: Redis) -> frozenset[int]:
         return frozenset(slot for slot in range(SLOTS) if self.slot_owner(slot) is primary)
 
-    def record_promotion(self, primary: Redis) -> None:
-        replica = self.replica_of.pop(primary)
-        self.primaries[self.primaries.index(primary)] = replica
-        self.replica_of[replica] = primary
+    def hand_over(self, primary: Redis) -> None:
+        self.sync(primary)
+        self._promote(primary)
+        self.settle()
+
+    def sever(self, primary: Redis) -> float:
+        """Keeps further writes from the replica until `succeed`. Returns as `sync` does."""
+        synced = self.sync(primary)
+        self.relays[primary].severed = True
+        return synced
+
+    def succeed(self, primary: Redis) -> None:
+        """Promotes the replica of a primary that was killed, and starts that as its replica."""
+        self._promote(primary, "FORCE")
+        self.relays[primary].severed = False
+        primary.start()
+        self.settle()
 
     def settle(self) -> None:
         """Waits until all nodes know the same roles, slots and epochs."""
@@ -62,6 +76,23 @@ class Shards(Cluster):
         wait_until(lambda: int(replica.info("replication")["slave_repl_offset"]) >= offset,
                    "the replica to catch up", PATIENCE)
         return moment
+
+    def _promote(self, primary: Redis, *options: str) -> None:
+        replica = self.replica_of.pop(primary)
+
+        def promoted() -> bool:
+            return replica.info("replication")["role"] == "master"
+
+        def attempt() -> bool:
+            """Redis gives up on a failover after five seconds."""
+            replica.call("CLUSTER", "FAILOVER", *options)
+            deadline = time.monotonic() + 7
+            wait_until(lambda: promoted() or time.monotonic() > deadline)
+            return promoted()
+
+        wait_until(attempt, "a promotion", PATIENCE)
+        self.primaries[self.primaries.index(primary)] = replica
+        self.replica_of[replica] = primary
 
     def _agreed(self) -> bool:
         views = set()

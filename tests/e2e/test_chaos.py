@@ -1,8 +1,12 @@
 """A short campaign of `make chaos`, and the same on a keyfold with bugs."""
 
+import pytest
+
 from chaos.campaign import Campaign
 from chaos.plants import PLANTS, plant
 from chaos.shards import Shards
+
+pytestmark = pytest.mark.timeout(300)
 
 
 def run_campaign(keyfold, servers, create_database, faults):
