@@ -1,5 +1,6 @@
 #include "pack/drain.h"
 
+#include "backend/durable.h"
 #include "base/bag.h"
 #include "pack/walk.h"
 #include "resp/write.h"
@@ -104,18 +105,24 @@ static bool drain_once(struct drain *drain, struct error *err)
     return sound;
 }
 
+/* A bucket may split between being read and being drained, so go on until a walk finds nothing. */
+static bool drain_all(void *context, struct error *err)
+{
+    struct drain *drain = context;
+    do {
+        drain->found = 0;
+        if (!drain_once(drain, err))
+            return false;
+    } while (drain->found);
+    return true;
+}
+
 bool drain_rule(struct backend *backend, const struct rule *rule, struct pace *pace,
                 struct error *err)
 {
     struct drain drain = {.rule = rule, .pace = pace};
     batch_init(&drain.moves, backend, backend_own_lane(backend, rule->db, false));
-    bool sound;
-    /* A bucket may split between being read and being drained, so go on until a walk finds nothing.
-     */
-    do {
-        drain.found = 0;
-        sound = drain_once(&drain, err);
-    } while (sound && drain.found);
+    bool sound = durable_run(backend, drain_all, &drain, err);
     batch_deinit(&drain.moves);
     bag_deinit(&drain.keys);
     bag_deinit(&drain.fields);
@@ -125,9 +132,11 @@ bool drain_rule(struct backend *backend, const struct rule *rule, struct pace *p
 
 /* By name and not by SCAN, which can miss keys while slots move. Each slot's first bucket goes
  * last, so that a run cut short leaves the rest within reach. */
-static bool delete_trees(struct batch *deletes, const struct rule *rule, struct pace *pace,
-                         struct error *err)
+static bool delete_trees(void *context, struct error *err)
 {
+    struct drain *drain = context;
+    struct batch *deletes = &drain->moves;
+    const struct rule *rule = drain->rule;
     VEC(struct bucket) found = {0};
     struct walk walk;
     bool sound = true;
@@ -153,7 +162,7 @@ static bool delete_trees(struct batch *deletes, const struct rule *rule, struct 
             }
             sound = batch_run_checked(deletes, "delete the buckets", err);
         }
-        sound = sound && pace->breathe(pace, 0, err);
+        sound = sound && drain->pace->breathe(drain->pace, 0, err);
     }
     walk_deinit(&walk);
     VEC_FREE(found);
@@ -163,10 +172,11 @@ static bool delete_trees(struct batch *deletes, const struct rule *rule, struct 
 bool drain_delete(struct backend *backend, const struct rule *rule, struct pace *pace,
                   struct error *err)
 {
-    struct batch deletes;
-    batch_init(&deletes, backend, backend_own_lane(backend, rule->db, false));
-    /* A failover can bring back entries that had been moved out. */
-    bool sound = drain_rule(backend, rule, pace, err) && delete_trees(&deletes, rule, pace, err);
-    batch_deinit(&deletes);
+    struct drain drain = {.rule = rule, .pace = pace};
+    batch_init(&drain.moves, backend, backend_own_lane(backend, rule->db, false));
+    /* A replica that was not connected can bring back entries that had been moved out. */
+    bool sound =
+        drain_rule(backend, rule, pace, err) && durable_run(backend, delete_trees, &drain, err);
+    batch_deinit(&drain.moves);
     return sound;
 }

@@ -1,5 +1,6 @@
 #include "pack/migration.h"
 
+#include "backend/durable.h"
 #include "base/clock.h"
 #include "catalog/prefix.h"
 #include "pack/drain.h"
@@ -104,8 +105,9 @@ static bool step_to(struct run *run, enum rule_state state, struct error *err)
 }
 
 /* Surveys until every slot has been covered by one, riding out failovers and resharding. */
-static bool fill(struct run *run, struct error *err)
+static bool fill(void *context, struct error *err)
 {
+    struct run *run = context;
     struct backend *backend = run->watch->backend;
     struct survey survey = {backend, run->rule, run->conditions, &run->pace, .idle_s = 0};
     int64_t give_up_ms = INT64_MAX;
@@ -257,7 +259,7 @@ static bool pack(struct run *run, struct error *err)
         return false;
     if (run->rule->leaving.count && !drain_leaving(run, err))
         return false;
-    return fill(run, err) &&
+    return durable_run(run->watch->backend, fill, run, err) &&
            (run->rule->state == RULE_SETTLED || step_to(run, RULE_SETTLED, err)) &&
            delete_retired(run, err) && finish(run, err);
 }

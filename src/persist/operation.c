@@ -1,5 +1,6 @@
 #include "persist/operation.h"
 
+#include "backend/durable.h"
 #include "backend/tenure.h"
 #include "persist/scripts.h"
 #include "persist/walk.h"
@@ -75,6 +76,12 @@ static bool save_without_parking(struct run *run, struct error *err)
                  quote(bag_at(&left->parked_rows, 1)).text));
 }
 
+static bool save_and_discard(void *context, struct error *err)
+{
+    struct run *run = context;
+    return save_without_parking(run, err) && backlog_discard(run->flush.site, err);
+}
+
 /* While it is retiring, writes are still tracked but keys keep their TTLs. Once all have those
  * back, tracking can stop, and what it marked last is saved. */
 static bool retire(struct run *run, struct error *err)
@@ -89,7 +96,7 @@ static bool retire(struct run *run, struct error *err)
     if (run->state == RULE_DRAINING &&
         !(save_without_parking(run, err) && step_to(run, RULE_RETIRED, err)))
         return false;
-    return save_without_parking(run, err) && backlog_discard(run->flush.site, err) &&
+    return durable_run(run->flush.site.backend, save_and_discard, run, err) &&
            watch_remove(operation->watch, operation->rule->id, err);
 }
 

@@ -1,5 +1,6 @@
 #include "spread/copy.h"
 
+#include "backend/durable.h"
 #include "base/bag.h"
 #include "resp/write.h"
 #include "spread/reader.h"
@@ -54,32 +55,6 @@ static bool pass(struct copy *copy, struct batch *batch, struct error *err)
     return sound;
 }
 
-/* The origin is about to be deleted, and a failover on another node must not then undo the copy. */
-static bool await_replicas(struct copy *copy, struct batch *batch, struct error *err)
-{
-    struct batch waits;
-    batch_clear(batch);
-    batch_add_primaries(batch, CALL_REPEATABLE, "INFO replication");
-    if (!batch_run_checked(batch, "read INFO", err))
-        return false;
-    batch_init(&waits, copy->backend, batch->lane);
-    for (size_t i = 0; i < batch->count; i++) {
-        struct slice info = resp_peek(batch_reply(batch, i)).text;
-        struct step *step =
-            batch_add_node(&waits, batch_step(batch, i)->call.node, CALL_REPEATABLE);
-        step->tag = (size_t)slice_int_or(resp_info_field(info, "connected_slaves"), 0);
-        resp_add_command(&step->request, "WAIT %i %i", (int64_t)step->tag,
-                         copy->backend->options.timeout_ms / 2);
-    }
-    bool sound = batch_run_checked(&waits, "wait for the replicas", err);
-    for (size_t i = 0; sound && i < waits.count; i++)
-        sound = (size_t)resp_peek(batch_reply(&waits, i)).number >= batch_step(&waits, i)->tag ||
-                FAIL(err, "a replica of %s is behind; run this again once it has caught up",
-                     address_text(&batch_step(&waits, i)->call.node->address).text);
-    batch_deinit(&waits);
-    return sound;
-}
-
 /* A failover voids a cursor and may lose what was copied, so only the count can tell. Once a
  * destination is complete, either all had arrived or a DEL has made the count meaningless. */
 static bool count_missing(struct copy *copy, struct batch *batch, int64_t *missing,
@@ -93,8 +68,32 @@ static bool count_missing(struct copy *copy, struct batch *batch, int64_t *missi
     return sound;
 }
 
-static bool mark_complete(struct copy *copy, struct batch *batch, struct error *err)
+struct copier {
+    struct copy *copy;
+    struct batch batch;
+};
+
+static bool copy_all(void *context, struct error *err)
 {
+    struct copier *copier = context;
+    int64_t missing = 1;
+    for (int i = 0; missing > 0; i++) {
+        if (i == MOST_PASSES)
+            return FAIL(err,
+                        "%lld fields keep failing to arrive; is a direct client writing the hash?",
+                        (long long)missing);
+        if (!pass(copier->copy, &copier->batch, err) ||
+            !count_missing(copier->copy, &copier->batch, &missing, err))
+            return false;
+    }
+    return true;
+}
+
+static bool mark_complete(void *context, struct error *err)
+{
+    struct copier *copier = context;
+    const struct copy *copy = copier->copy;
+    struct batch *batch = &copier->batch;
     batch_rebind(batch, batch->lane, copy->serial);
     for (size_t i = 0; i < layout_destinations(copy->rule); i++) {
         struct end end = layout_destination(copy->rule, i);
@@ -104,21 +103,15 @@ static bool mark_complete(struct copy *copy, struct batch *batch, struct error *
     return batch_run_checked(batch, "end the copy", err);
 }
 
+/* One destination that is complete vouches for all, so the copy must be durable before any is. */
 bool copy_run(struct copy *copy, struct error *err)
 {
-    struct batch batch;
-    int64_t missing = 1;
-    bool sound = true;
-    batch_init(&batch, copy->backend, backend_own_lane(copy->backend, copy->rule->db, false));
-    for (int i = 0; sound && missing > 0; i++)
-        sound =
-            (i < MOST_PASSES ||
-             FAIL(err, "%lld fields keep failing to arrive; is a direct client writing the hash?",
-                  (long long)missing)) &&
-            pass(copy, &batch, err) && await_replicas(copy, &batch, err) &&
-            count_missing(copy, &batch, &missing, err);
-    sound = sound && mark_complete(copy, &batch, err);
-    batch_deinit(&batch);
+    struct backend *backend = copy->backend;
+    struct copier copier = {.copy = copy};
+    batch_init(&copier.batch, backend, backend_own_lane(backend, copy->rule->db, false));
+    bool sound = durable_run(backend, copy_all, &copier, err) &&
+                 durable_run(backend, mark_complete, &copier, err);
+    batch_deinit(&copier.batch);
     return sound;
 }
 

@@ -85,10 +85,12 @@ static void add_at_rest(struct fields *fields, const struct group *group)
 static void add_at_origin(struct fields *fields, const struct group *group)
 {
     const struct rule *rule = fields->work.rule;
-    enum access access = rule->frozen ? ACCESS_READS : access_of(fields);
+    bool reads = access_of(fields) == ACCESS_READS;
+    /* A frozen origin gets no more than a mark, which must not fail for lack of memory. */
+    enum access access = rule->frozen && !reads ? ACCESS_FREES : access_of(fields);
     struct step *step =
         end_add_script(&fields->work.batch, layout_origin(rule, group->partition),
-                       access == ACCESS_READS ? CALL_REPEATABLE : 0, &spread_scripts.origin[access],
+                       reads || rule->frozen ? CALL_REPEATABLE : 0, &spread_scripts.origin[access],
                        3 + group->count * fields->stride);
     resp_add_bulk_int(&step->request, rule->frozen);
     resp_add_text(&step->request, fields->name);

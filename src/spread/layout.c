@@ -5,7 +5,7 @@
 enum { SCRIPT_KEYS = 3 };
 
 extern const char lua_spread_origin[], lua_spread_destination[], lua_spread_fill[],
-    lua_spread_look[], lua_spread_empty[], lua_spread_freeze[];
+    lua_spread_look[], lua_spread_empty[], lua_spread_vet[];
 
 struct spread_scripts spread_scripts;
 
@@ -20,7 +20,7 @@ __attribute__((constructor)) static void init_scripts(void)
     script_init(&spread_scripts.fill, "", lua_spread_fill);
     script_init(&spread_scripts.look, "no-writes", lua_spread_look);
     script_init(&spread_scripts.empty, "allow-oom", lua_spread_empty);
-    script_init(&spread_scripts.freeze, "", lua_spread_freeze);
+    script_init(&spread_scripts.vet, "", lua_spread_vet);
 }
 
 struct end layout_whole(const struct rule *rule)

@@ -17,7 +17,7 @@
 extern struct spread_scripts {
     /* For commands that read, that may add, and that only free. */
     struct script origin[3], destination[3];
-    struct script fill, look, empty, freeze;
+    struct script fill, look, empty, vet;
 } spread_scripts;
 
 enum access { ACCESS_READS, ACCESS_ADDS, ACCESS_FREES };

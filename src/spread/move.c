@@ -1,5 +1,6 @@
 #include "spread/move.h"
 
+#include "backend/durable.h"
 #include "catalog/census.h"
 #include "catalog/prefix.h"
 #include "resp/write.h"
@@ -95,8 +96,9 @@ static void add_unlink(struct run *run, int slot, struct slice key)
 }
 
 /* The mark goes after the key, so a key without one is somebody else's. */
-static bool delete_leftovers(struct run *run, struct error *err)
+static bool delete_leftovers(void *context, struct error *err)
 {
+    struct run *run = context;
     struct end whole = layout_whole(run->rule);
     bool spread = run->rule->state == RULE_SETTLED, frozen;
     if (!preflight_is_frozen(&run->batch, run->rule, &frozen, err))
@@ -117,18 +119,19 @@ static bool delete_leftovers(struct run *run, struct error *err)
     return batch_run_checked(&run->batch, "delete the old hash", err);
 }
 
-static bool freeze_partitions(struct run *run, struct error *err)
+static bool freeze_origins(void *context, struct error *err)
 {
+    struct run *run = context;
     batch_clear(&run->batch);
-    for (size_t p = 0; p < run->rule->slots.count; p++)
-        end_finish_script(end_add_script(&run->batch, layout_partition(run->rule, p),
-                                         CALL_REPEATABLE, &spread_scripts.freeze, 0));
+    for (size_t i = 0; i < layout_origins(run->rule); i++)
+        end_add_call(&run->batch, layout_origin(run->rule, i), CALL_REPEATABLE,
+                     &spread_scripts.empty, "freeze");
     return batch_run_checked(&run->batch, "freeze the hash", err);
 }
 
 /* Until every proxy had the rule, clients could still do anything to the key. If it will no longer
  * do, the rule goes, and the key is as they left it. */
-static bool freeze_key(struct run *run, struct error *err)
+static bool vet_key(struct run *run, struct error *err)
 {
     struct end whole = layout_whole(run->rule);
     struct error later;
@@ -140,9 +143,8 @@ static bool freeze_key(struct run *run, struct error *err)
          !copy_find_field_ttls(&run->copy, &ttls, err)))
         return false;
     batch_clear(&run->batch);
-    end_add_call(&run->batch, whole, CALL_REPEATABLE, &spread_scripts.freeze,
-                 ttls ? FIELD_TTLS : "");
-    if (!batch_run_checked(&run->batch, "freeze the hash", err))
+    end_add_call(&run->batch, whole, CALL_REPEATABLE, &spread_scripts.vet, ttls ? FIELD_TTLS : "");
+    if (!batch_run_checked(&run->batch, "read the key", err))
         return false;
     struct resp_item obstacle = resp_peek(batch_reply(&run->batch, 0));
     if (obstacle.type != RESP_STRING)
@@ -158,20 +160,22 @@ static bool freeze_key(struct run *run, struct error *err)
 /* Takes whatever move is under way to its end: the hash is then spread, or has no rule. */
 static bool finish_move(struct run *run, struct error *err)
 {
+    struct backend *backend = run->watch->backend;
     if (!run->rule)
         return true;
     if (!watch_await_followers(run->watch, err) || !hold_on(run, err))
         return false;
     if (run->rule->state == RULE_FILLING || run->rule->state == RULE_DRAINING) {
-        if (!run->rule->frozen &&
-            !((run->rule->state == RULE_FILLING ? freeze_key : freeze_partitions)(run, err) &&
-              step_to(run, run->rule->state, true, err)))
+        /* The rule says so before any mark does: a failover can lose a mark, but not every copy. */
+        if (!run->rule->frozen && !((run->rule->state == RULE_DRAINING || vet_key(run, err)) &&
+                                    step_to(run, run->rule->state, true, err)))
             return false;
         run->move->progress.activity = rule_state_name(run->rule);
-        if (!copy_run(&run->copy, err) || !step_to(run, run->rule->state + 1, false, err))
+        if (!durable_run(backend, freeze_origins, run, err) || !copy_run(&run->copy, err) ||
+            !step_to(run, run->rule->state + 1, false, err))
             return false;
     }
-    return delete_leftovers(run, err) &&
+    return durable_run(backend, delete_leftovers, run, err) &&
            (run->rule->state == RULE_SETTLED || remove_rule(run, err));
 }
 

@@ -82,7 +82,7 @@ static void on_origins_tried(struct work *work)
         struct slice reply = batch_reply(&work->batch, i);
         resp_next(&reply);
         ((struct deletion *)work)->extent.at_origins += resp_next(&reply).number;
-        frozen += resp_next(&reply).number || work->rule->frozen;
+        frozen += resp_next(&reply).number;
     }
     if (frozen == work->batch.count)
         empty_destinations(work);
@@ -92,7 +92,16 @@ static void on_origins_tried(struct work *work)
         answer_deletion(work);
 }
 
+static void try_origins(struct work *work)
+{
+    tell_origins(work, "try", on_origins_tried);
+}
+
 void whole_delete(struct backend *backend, struct job *job)
 {
-    tell_origins(work_new(sizeof(struct deletion), backend, job), "try", on_origins_tried);
+    struct work *work = work_new(sizeof(struct deletion), backend, job);
+    if (work->rule->frozen)
+        tell_origins(work, "freeze", try_origins);
+    else
+        try_origins(work);
 }

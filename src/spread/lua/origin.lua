@@ -8,5 +8,8 @@
 --#include spread/lua/include/command.lua
 if args[1] ~= '1' and call('HEXISTS', keys[2], 'frozen') == 0 then
     return {0, run(args[2], 4)}
+elseif args[2] ~= 'hmget' then
+    -- Proxies that are a step behind must follow this write to the destination.
+    call('HSETNX', keys[2], 'frozen', '')
 end
 return {1, call('HMGET', keys[1], unpack(fields_from(4, args[3])))}
