@@ -8,7 +8,7 @@
 static size_t name_hash(struct slice name)
 {
     size_t hash = 0;
-    for (size_t i = 0; i < name.len; i++)
+    for (size_t i = 0; i < MIN_OF(name.len, 128); i++)
         hash = hash * 131 + ((unsigned char)name.ptr[i] | 0x20);
     return hash ^ hash >> 11;
 }
@@ -186,7 +186,7 @@ void commands_deinit(struct commands *commands)
 
 const struct command *commands_named(const struct commands *commands, struct slice name)
 {
-    for (size_t at = name_hash(slice_head(name, 128));; at++) {
+    for (size_t at = name_hash(name);; at++) {
         const struct command *command = commands->by_name[at & commands->mask];
         if (!command || slice_is(name, command->name))
             return command;
@@ -226,7 +226,7 @@ const struct command *commands_resolve(const struct commands *commands, const st
     if (command->subcommands.count && count > 1 &&
         !(command = resolve_subcommand(command, args[1], refusal)))
         return NULL;
-    if (command->arity > 0 ? command->arity == (int64_t)count : -command->arity <= (int64_t)count)
+    if (command->arity > 0 ? command->arity == (int64_t)count : command->arity >= -(int64_t)count)
         return command;
     resp_add_error(refusal, "ERR wrong number of arguments for '%s' command", command->spelling);
     return NULL;
@@ -256,7 +256,8 @@ static void find_source_and_store(const struct slice *args, size_t count, size_t
         else if (slice_is(args[at], "by") || slice_is(args[at], "get"))
             at++;
     }
-    found(context, 1);
+    if (count > 1)
+        found(context, 1);
     if (store)
         found(context, store);
 }
@@ -278,7 +279,7 @@ static bool irregular_keys(const struct command *command, const struct slice *ar
     size_t at = 6;
     while (at < count && !slice_is(args[at], "keys"))
         at += slice_is(args[at], "auth2") ? 3 : slice_is(args[at], "auth") ? 2 : 1;
-    if (at >= count)
+    if (at >= count && count > 3)
         found(context, 3);
     while (++at < count)
         found(context, at);

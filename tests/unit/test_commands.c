@@ -184,6 +184,29 @@ TEST(a_reply_that_lists_no_commands_is_refused)
     }
 }
 
+TEST(odd_names_and_arities_are_safe)
+{
+    struct commands usual = commands;
+    struct buf text = {0}, reply = {0}, name = {0};
+    struct error err;
+    add_repeated(&name, "long", 40);
+    buf_printf(&text,
+               "[[get -9223372036854775808] [sort -1 [movablekeys]] [migrate -1 [movablekeys]]"
+               "[%s 1]]",
+               buf_text(&name));
+    add_value(&reply, &(const char *){buf_text(&text)});
+    assert_true(commands_parse(&commands, buf_slice(&reply), &err));
+    expect("GET k", "-ERR wrong number of arguments for 'get' command\r\n");
+    expect("SORT", "");
+    expect("MIGRATE host 1", "");
+    expect(buf_text(&name), "");
+    commands_deinit(&commands);
+    commands = usual;
+    buf_deinit(&text);
+    buf_deinit(&reply);
+    buf_deinit(&name);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -195,6 +218,7 @@ int main(void)
         cmocka_unit_test(refusals_are_worded_as_in_redis),
         cmocka_unit_test(traits_come_from_flags_categories_and_tips),
         cmocka_unit_test(a_reply_that_lists_no_commands_is_refused),
+        cmocka_unit_test(odd_names_and_arities_are_safe),
     };
     return cmocka_run_group_tests(tests, load, unload);
 }
