@@ -104,7 +104,7 @@ struct catalog *catalog_salvage(const struct catalog *catalog)
         if (left->rules.items[i].kind != RULE_PERSIST ||
             left->rules.items[i].state >= RULE_DRAINING)
             catalog_remove(left, &left->rules.items[i]);
-    left->epoch++;
+    left->epoch += left->epoch < CATALOG_LAST_EPOCH;
     if (left->rules.count)
         return left;
     catalog_free(left);

@@ -200,7 +200,13 @@ static bool read_rule(json_t *json, struct rule *rule, struct error *err)
         db > INT32_MAX)
         return FAIL(err, "a rule has an impossible state, id or database");
     rule->pattern = read_pattern(pattern, err);
-    return rule->pattern && read_rest[rule->kind](json, rule, err);
+    if (!rule->pattern)
+        return false;
+    /* A spread rule names one key, and a persist rule takes a row's id from its one wildcard. */
+    size_t captures = pattern_capture_count(rule->pattern);
+    if ((rule->kind == RULE_SPREAD && captures) || (rule->kind == RULE_PERSIST && captures != 1))
+        return FAIL(err, "a %s rule has an impossible pattern", rule_kind_name(rule));
+    return read_rest[rule->kind](json, rule, err);
 }
 
 static bool read_catalog(json_t *root, struct catalog *catalog, struct error *err)
@@ -216,7 +222,7 @@ static bool read_catalog(json_t *root, struct catalog *catalog, struct error *er
         json_unpack(root, "{ss sI so so}", "generation", &generation, "epoch", &epoch, "copies",
                     &copies, "rules", &rules) ||
         !read_name(generation, catalog->generation, GENERATION_LEN) || epoch < 0 ||
-        epoch > INT32_MAX || !json_is_array(rules))
+        epoch > CATALOG_LAST_EPOCH || !json_is_array(rules))
         return FAIL(err, "it is damaged, or is not keyfold's");
     catalog->epoch = epoch;
     for (size_t i = 0; i < json_array_size(copies); i++)
@@ -224,8 +230,11 @@ static bool read_catalog(json_t *root, struct catalog *catalog, struct error *er
                  (int)(json_integer_value(json_array_get(copies, i)) & (SLOT_COUNT - 1)));
     for (size_t i = 0; i < json_array_size(rules); i++) {
         VEC_PUSH(catalog->rules, (struct rule){0});
-        if (!read_rule(json_array_get(rules, i), &catalog->rules.items[i], err))
+        struct rule *rule = &catalog->rules.items[i];
+        if (!read_rule(json_array_get(rules, i), rule, err))
             return false;
+        if (catalog_rule_by_id(catalog, rule->id) != rule)
+            return FAIL(err, "two rules have the id '%s'", rule->id);
     }
     return true;
 }

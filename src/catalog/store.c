@@ -108,6 +108,8 @@ static bool claim_epoch(struct batch *batch, const struct catalog *next, struct 
 
 bool store_publish(struct backend *backend, struct catalog *next, struct error *err)
 {
+    if (next->epoch >= CATALOG_LAST_EPOCH)
+        return FAIL(err, "the catalog in Redis (kf:catalog:*) is damaged: its epoch cannot grow");
     if (!next->generation[0])
         random_name(next->generation, GENERATION_LEN);
     next->epoch++;

@@ -100,7 +100,9 @@ void extent_add_destination(struct extent *extent, struct slice reply)
         return;
     }
     extent->at_destinations += resp_next(&reply).number;
-    extent->arrived += resp_next(&reply).number;
+    /* The mark may be damaged, and the sum must not overflow. */
+    int64_t arrived = resp_next(&reply).number;
+    extent->arrived += MAX_OF(0, MIN_OF(arrived, INT64_MAX / MOST_PARTITIONS));
     *(resp_next(&reply).number ? &extent->complete : &extent->open) += 1;
 }
 

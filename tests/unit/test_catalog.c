@@ -123,6 +123,31 @@ TEST(damage_does_not_become_another_rule)
     expect_refusal("[\"lock:*\"]", "\"lock:*\"", "cannot use the catalog");
     expect_refusal("\"db\":0", "\"db\":4294967297", "cannot use the catalog");
     expect_refusal("r2d2", "", "cannot use the catalog");
+    expect_refusal("r2d2", "c3po", "two rules have the id 'c3po'");
+    expect_refusal("\"pack\",\"id\":\"c3po\"", "\"spread\",\"slots\":[1],\"id\":\"c3po\"",
+                   "a spread rule has an impossible pattern");
+}
+
+#define PERSISTING(epoch, pattern)                                                                 \
+    SLICE("{\"format\":1,\"generation\":\"a\",\"epoch\":" epoch ",\"copies\":[0],\"rules\":[{"     \
+          "\"kind\":\"persist\",\"id\":\"a\",\"state\":\"active\",\"db\":0,\"name\":\"n\","        \
+          "\"definition\":\"\",\"pattern\":\"" pattern "\"}]}")
+
+TEST(a_persist_rule_has_one_wildcard)
+{
+    assert_null(catalog_parse(PERSISTING("1", "e"), &err));
+    assert_null(catalog_parse(PERSISTING("1", "e:*:*"), &err));
+    assert_mentions(err.text, "a persist rule has an impossible pattern");
+}
+
+TEST(what_is_salvaged_at_the_last_epoch_can_be_read)
+{
+    struct catalog *catalog = catalog_parse(PERSISTING("2147483647", "e:*"), &err);
+    struct catalog *salvaged = catalog_salvage(catalog), *clone = catalog_clone(salvaged);
+    assert_int_equal(clone->rules.count, 1);
+    catalog_free(clone);
+    catalog_free(salvaged);
+    catalog_free(catalog);
 }
 
 TEST(a_rule_covers_its_own_database_less_excludes)
@@ -154,6 +179,8 @@ int main(void)
         cmocka_unit_test(what_a_newer_keyfold_wrote_is_refused),
         cmocka_unit_test(damage_is_refused),
         cmocka_unit_test(damage_does_not_become_another_rule),
+        cmocka_unit_test(a_persist_rule_has_one_wildcard),
+        cmocka_unit_test(what_is_salvaged_at_the_last_epoch_can_be_read),
         cmocka_unit_test(a_rule_covers_its_own_database_less_excludes),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
