@@ -16,6 +16,7 @@
 enum {
     MESSAGE_STOP = -3,
     HTTP_TIMEOUT_S = 10,
+    PRUNE_MS = 50,
     ACCEPT_PAUSE_MS = 100,
     HTTP_HEADER_BYTES = 16 << 10,
     HTTP_CONNECTIONS = 32,
@@ -31,7 +32,7 @@ struct monitor {
     struct tuning tuning;
     struct evhttp *http;
     struct evconnlistener *listener; /* the former's */
-    struct timer accept_pause;
+    struct timer pruning, accept_pause;
     VEC(struct bufferevent *) connections; /* oldest first; each with a reference */
     struct gauges *gauges;
     bool draining, stopping;
@@ -148,10 +149,10 @@ static void on_input_change(struct evbuffer *input, const struct evbuffer_cb_inf
     hang_up(connection);
 }
 
-/* evhttp bounds neither its connections, nor what it reads from one while a reply is unsent. */
-static struct bufferevent *new_connection(struct event_base *base, void *context)
+/* Lets go of the connections that evhttp has finished with, which closes them. */
+static void prune(struct timer *timer)
 {
-    struct monitor *monitor = context;
+    struct monitor *monitor = CONTAINER_OF(timer, struct monitor, pruning);
     size_t kept = 0;
     VEC_FOREACH (known, monitor->connections) {
         bufferevent_event_cb in_use;
@@ -162,9 +163,22 @@ static struct bufferevent *new_connection(struct event_base *base, void *context
             bufferevent_decref(*known);
     }
     monitor->connections.count = kept;
+    if (kept)
+        timer_start(timer, PRUNE_MS);
+}
+
+/* evhttp bounds neither its connections, nor what it reads from one while a reply is unsent. */
+static struct bufferevent *new_connection(struct event_base *base, void *context)
+{
+    struct monitor *monitor = context;
+    prune(&monitor->pruning);
+    timer_start(&monitor->pruning, PRUNE_MS);
+    size_t kept = monitor->connections.count;
     if (kept >= HTTP_CONNECTIONS)
         hang_up(monitor->connections.items[kept - HTTP_CONNECTIONS]);
-    struct bufferevent *connection = bufferevent_socket_new(base, -1, 0);
+    /* Its events last as long as the reference here. Were evhttp to close the socket sooner, they
+     * would watch whichever socket next got that number. */
+    struct bufferevent *connection = bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE);
     if (connection) {
         evbuffer_add_cb(bufferevent_get_input(connection), on_input_change, connection);
         bufferevent_incref(connection);
@@ -177,10 +191,12 @@ static void *run(void *mailbox)
 {
     struct monitor *monitor = this_monitor = CONTAINER_OF(mailbox, struct monitor, mailbox);
     timer_init(&monitor->accept_pause, monitor->station.loop, resume_accepting);
+    timer_init(&monitor->pruning, monitor->station.loop, prune);
     evconnlistener_set_error_cb(monitor->listener, on_accept_error);
     while (!monitor->stopping)
         gauges_tend(monitor->gauges);
     timer_stop(&monitor->accept_pause);
+    timer_stop(&monitor->pruning);
     return NULL;
 }
 
