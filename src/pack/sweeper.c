@@ -90,16 +90,23 @@ static void add_sweeps(struct sweeper *sweeper, const struct step *read, int64_t
     if (resp_next(&members).type == RESP_ERROR)
         come_back(sweeper, slot, RETRY_MS);
     while (members.len) {
-        struct bucket bucket = {slot, (uint32_t)slice_int_or(resp_next(&members).text, 0), 0};
+        struct slice member = resp_next(&members).text;
+        int64_t index = slice_int_or(member, -1);
         int64_t due = slice_int_or(resp_next(&members).text, 0);
         if (due >= now || sweeper->sweeps.count >= SWEEPS_PER_ROUND) {
             come_back(sweeper, slot, due >= now ? MIN_OF(due - now, INT32_MAX) + 1 : 0);
             return;
         }
         struct step *step = add_step(sweeper, &sweeper->sweeps, read->tag, slot);
+        if (index < 0 || index >> BUCKET_MAX_DEPTH) {
+            /* It names no bucket, so no sweep would ever take it off the index. */
+            struct own_key key = due_key(rule, slot);
+            resp_add_command(&step->request, "ZREM %b %b", OWN_KEY_SLICE(key), member);
+            continue;
+        }
         step->call.script = &pack_scripts.sweep;
         script_begin(&step->request, &pack_scripts.sweep, 2, 0);
-        bucket_add_key(&step->request, rule, bucket);
+        bucket_add_key(&step->request, rule, (struct bucket){slot, (uint32_t)index, 0});
         bucket_add_due_key(&step->request, rule, slot);
         script_end(&step->request, 2);
     }

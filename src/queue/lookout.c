@@ -48,8 +48,11 @@ static int64_t due_of(struct slice reply, int64_t redis_ms, int64_t now)
     struct resp_item item = resp_next(&reply);
     while (item.type == RESP_ARRAY)
         item = resp_next(&reply);
-    int64_t at = slice_int_or(resp_next(&reply).text, -1);
-    return at < 0 || at > 2 * QUEUE_LATEST_MS ? INT64_MAX : now + at - redis_ms;
+    struct slice score = resp_next(&reply).text;
+    /* A score that is no time is damage, which must not hide the jobs behind it: a claim decides.
+     */
+    int64_t at = MAX_OF(slice_int_or(score, 0), 0);
+    return !score.len || at > 2 * QUEUE_LATEST_MS ? INT64_MAX : now + at - redis_ms;
 }
 
 static void on_probed(struct batch *batch)

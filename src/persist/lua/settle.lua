@@ -28,7 +28,10 @@ local function settle(key, state, token, reason)
     elseif not UNSAVED[state.kind] then
         call('ZREM', place.unsaved, key)
         call('ZREM', place.chores, key)
-    elseif token ~= '' and state.reason == '' then
+    elseif token == '' then
+        -- An unsaved key has no chore, whatever a damaged index says.
+        call('ZREM', place.chores, key)
+    elseif state.reason == '' then
         start_over(key, state)
     end
     if args[3] == '1' then

@@ -10,10 +10,10 @@ local ends, time = after(tonumber(args[FIRST_ARG + 1])), decimal(now())
 
 local ended = call('ZRANGE', leases, '-inf', time, 'BYSCORE', 'LIMIT', 0, RELEASED_AT_ONCE)
 for _, id in ipairs(ended) do
-    if not is_leased(try_of(id)) then
-        leases_changed = true
-        call('ZREM', leases, id)
-    end
+    -- If the index disagrees with the record, the record is right.
+    local try = try_of(id)
+    leases_changed = true
+    reschedule(leases, id, is_leased(try) and try.at or nil)
 end
 
 local due = call('ZRANGE', waiting, '-inf', time, 'BYSCORE', 'LIMIT', 0, most + 1, 'WITHSCORES')
@@ -57,5 +57,5 @@ end
 
 finish()
 local next_due = first_score(waiting)
-result[1] = next_due and next_due - now() or false
+result[1] = next_due and math.min(math.max(next_due - now(), 0), LATEST) or false
 return result

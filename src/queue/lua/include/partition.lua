@@ -14,7 +14,7 @@
 --#include catalog/lua/include/due.lua
 local payloads, waiting, leases, tries, dead, delivered, names = unpack(keys)
 local backoff, attempts, remember = tonumber(args[2]), tonumber(args[3]), tonumber(args[4])
-local FIRST_ARG, LEASES, LONGEST_BACKOFF = 5, '', 3600000
+local FIRST_ARG, LEASES, LONGEST_BACKOFF, LATEST = 5, '', 3600000, 2 ^ 48
 local WAITING, CLAIMED, CANCELLED, DEAD = 'W', 'C', 'X', 'D'
 
 local function encode(attempt, state, at, token)
@@ -83,7 +83,8 @@ end
 -- Every script that writes ends with this.
 local function finish(result)
     if leases_changed then
-        reschedule(waiting, LEASES, first_score(leases))
+        local first = first_score(leases)
+        reschedule(waiting, LEASES, first and math.min(first, LATEST))
     end
     if shrunk and call('EXISTS', payloads) + call('EXISTS', tries) == 0 then
         call('ZADD', names, decimal(now() + math.max(call('PTTL', delivered), 0)), args[1])
