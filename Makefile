@@ -7,7 +7,7 @@ WITH_HARNESS = PYTHONPATH=tests $(PYTHON)
 
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
-.PHONY: all install package test lint format demo bench chaos clean
+.PHONY: all install package test lint format demo bench chaos fuzz clean
 
 all:
 	@scripts/setup build
@@ -24,6 +24,7 @@ package: all
 	umask 022 && cd build && cpack
 
 # make test STAGES="unit e2e" runs part of: lint unit e2e storage
+# The stage `threads`, with ThreadSanitizer, runs only if it is named.
 test:
 	@scripts/setup test
 	@$(PYTHON) scripts/check.py $(STAGES)
@@ -31,6 +32,12 @@ test:
 lint:
 	@scripts/setup lint
 	@$(PYTHON) scripts/check.py lint
+
+# make fuzz SECONDS=60 TARGETS="codec reply" runs some, and for less than ten minutes each:
+#   codec pattern reply request stored topology
+fuzz:
+	@scripts/setup fuzz
+	@$(PYTHON) scripts/fuzz.py $(TARGETS) $(if $(SECONDS),--seconds $(SECONDS))
 
 format:
 	@scripts/setup lint

@@ -15,6 +15,7 @@ from xml.etree import ElementTree
 
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = Path("build/sanitize")
+THREADS_BUILD = Path("build/threads")
 CORES = len(os.sched_getaffinity(0))
 # An end-to-end test spends two thirds of its time waiting for a server's timers.
 WORKERS = min(3 * CORES, 16)
@@ -59,7 +60,7 @@ class Tally:
     def suite(self, title: str, junit_flag: str, *command: Any, **env: str) -> None:
         """Counts a runner's JUnit report. A runner that fails, or runs nothing, is a failure."""
         self.begin(title)
-        report = ROOT / BUILD / f"{title.replace(' ', '-')}.xml"
+        report = ROOT / "build" / f"{title.replace(' ', '-')}.xml"
         report.unlink(missing_ok=True)
         ok = succeeds(*command, junit_flag, report, **env)
         cases = list(ElementTree.parse(report).iter("testcase")) if report.exists() else []
@@ -76,10 +77,10 @@ def files(directory: Any, pattern: str) -> list[Path]:
                   if "node_modules" not in path.parts)
 
 
-def build(tally: Tally) -> bool:
-    tally.begin("sanitizer build")
-    ok = succeeds("cmake", "-S", ".", "-B", BUILD, "-DKEYFOLD_SANITIZE=ON", "-DKEYFOLD_TESTS=ON",
-                  "--log-level=WARNING") and succeeds("cmake", "--build", BUILD, "-j", CORES)
+def build(tally: Tally, title: str, directory: Path, *options: str) -> bool:
+    tally.begin(title)
+    ok = (succeeds("cmake", "-S", ".", "-B", directory, *options, "--log-level=WARNING")
+          and succeeds("cmake", "--build", directory, "-j", CORES))
     tally.end(ok, not ok)
     return ok
 
@@ -111,11 +112,11 @@ def unit(tally: Tally) -> None:
                 "ctest", "--test-dir", BUILD, "--output-on-failure", "-j", CORES)
 
 
-def pytest(tally: Tally, title: str, *arguments: str, **env: str) -> None:
+def pytest(tally: Tally, title: str, *arguments: str, built: Path = BUILD, **env: str) -> None:
     # `loadgroup` deals tests out singly; the default gives one worker a whole run of slow ones.
     tally.suite(title, "--junitxml", sys.executable, "-m", "pytest", "-q", "--durations=5",
                 "-n", WORKERS, "--dist=loadgroup", *arguments,
-                KEYFOLD_BIN=str(BUILD / "keyfold"), **env)
+                KEYFOLD_BIN=str(built / "keyfold"), **env)
 
 
 def e2e(tally: Tally) -> None:
@@ -136,7 +137,14 @@ def storage(tally: Tally) -> None:
         tally.end(0, required, f"{'FAILED' if required else 'NOT RUN'}: {advice}")
 
 
-STAGES = {stage.__name__: stage for stage in (lint, unit, e2e, storage)}
+def threads(tally: Tally) -> None:
+    if build(tally, "ThreadSanitizer build", THREADS_BUILD, "-DKEYFOLD_SANITIZE_THREADS=ON"):
+        pytest(tally, "ThreadSanitizer tests", "-m", "threads", built=THREADS_BUILD,
+               TSAN_OPTIONS="halt_on_error=1")
+
+
+STAGES = {stage.__name__: stage for stage in (lint, unit, e2e, storage, threads)}
+USUAL_STAGES = ["lint", "unit", "e2e", "storage"]
 
 
 def run_stages(tally: Tally, names: list[str]) -> None:
@@ -158,8 +166,9 @@ def main(names: list[str]) -> int:
     os.chdir(ROOT)
     tally = Tally()
     # The build comes first: clang-tidy reads its compile commands, and luacheck its scripts.
-    if build(tally):
-        run_stages(tally, names or list(STAGES))
+    if names == ["threads"] or build(tally, "sanitizer build", BUILD, "-DKEYFOLD_SANITIZE=ON",
+                                     "-DKEYFOLD_TESTS=ON"):
+        run_stages(tally, names or USUAL_STAGES)
     tally.summarise()
     return 1 if tally.failed else 0
 

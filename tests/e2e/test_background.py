@@ -10,6 +10,8 @@ from harness.storage import (
     DUE_INDEXES, assert_holds_only, assert_serves, direct, entry_count, fill, native_keys,
 )
 
+pytestmark = pytest.mark.threads
+
 LATER_MS = 4_000_000_000_123
 
 

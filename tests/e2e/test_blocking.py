@@ -95,6 +95,7 @@ def test_a_client_that_left_takes_no_element(keyfold, backend):
     assert client("LRANGE", "queue", 0, -1) == [b"x", b"y"]
 
 
+@pytest.mark.threads
 def test_workers_get_every_element_once(keyfold, backend):
     proxies = [serve_packed(keyfold, backend), keyfold.serve(backend, threads=2)]
 

@@ -190,6 +190,7 @@ def refuses_connections(proxy):
 
 
 @plain_and_packed
+@pytest.mark.threads
 def test_sigterm_answers_what_was_asked_and_then_exits(keyfold, redis, packed):
     if packed:
         keyfold.pack(redis)
@@ -208,6 +209,7 @@ def test_sigterm_answers_what_was_asked_and_then_exits(keyfold, redis, packed):
         proxy.wait(timeout=20)
 
 
+@pytest.mark.threads
 def test_sigterm_does_not_wait_for_ever_on_a_silent_server(keyfold, redis):
     proxy = keyfold.serve(redis, timeout="700ms")
     with proxy.client() as client:

@@ -7,6 +7,8 @@ import subprocess
 import urllib.error
 import urllib.request
 
+import pytest
+
 from harness import wait_until
 from harness.keyfold import ROOT
 from harness.servers import CLIENT_NAME
@@ -46,6 +48,7 @@ class Monitored:
         wait_until(lambda: expected.items() <= self.samples().items(), f"the samples {expected}")
 
 
+@pytest.mark.threads
 def test_requests_are_counted_over_all_threads(keyfold, redis):
     fill(redis, [(f"p:{n}", n) for n in range(50)])
     keyfold.pack(redis, "p:*")
@@ -74,6 +77,7 @@ def test_requests_are_counted_over_all_threads(keyfold, redis):
     assert 0 < samples['request_duration_seconds_sum{feature="pack",path="fast"}'] < 200
 
 
+@pytest.mark.threads
 def test_what_is_stored_is_read_and_promtool_accepts_it(site, keyfold):
     site.rule("item", max_dirty=1000).rule("strict", create_table=None, delay="10ms")
     site.create_table("strict", "value TEXT CHECK (value <> 'bad')")
@@ -101,6 +105,7 @@ def test_what_is_stored_is_read_and_promtool_accepts_it(site, keyfold):
     promtool("check", "metrics", text=monitored.get("/metrics")[1])
 
 
+@pytest.mark.threads
 def test_the_probes_follow_redis_and_the_drain(keyfold, redis):
     monitored = Monitored(keyfold.serve, redis, timeout="30s")
     up = f'backend_up{{node="{HOST}:{redis.port}"}}'

@@ -178,6 +178,7 @@ def test_listing_sees_only_the_keys_in_redis(site):
 
 
 @on("mariadb/cluster")
+@pytest.mark.threads
 def test_flushdb_and_flushall_save_first_and_delete_no_row(site):
     client = site.rule().client()
     rows = {}

@@ -71,6 +71,7 @@ def test_a_json_member_of_the_wrong_type_parks_its_row(site):
 
 
 @on("postgresql/standalone")
+@pytest.mark.threads
 def test_while_sql_is_down_writes_go_on_up_to_max_dirty(site):
     client = site.rule(delay=SOON, max_dirty=10).client()
     site.database.stop()
@@ -164,6 +165,7 @@ def test_a_full_redis_refuses_writes_and_still_has_its_backlog_saved(site):
     assert site.backend.keys("kf:w:*") == []
 
 
+@pytest.mark.threads
 def test_a_proxy_that_is_told_to_stop_saves_what_it_wrote(site):
     proxy = site.rule().serve()
     proxy.client().must("SET", "item:1", "v")
@@ -172,6 +174,7 @@ def test_a_proxy_that_is_told_to_stop_saves_what_it_wrote(site):
 
 
 @on("postgresql/standalone", kinds=["postgresql"])
+@pytest.mark.threads
 def test_proxies_share_the_saving(site):
     site.create_table(columns="value TEXT, writer INTEGER DEFAULT pg_backend_pid()")
     clients = [site.rule(create_table=None, delay=SOON).client(), site.client()]

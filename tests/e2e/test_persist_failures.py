@@ -4,6 +4,8 @@ import contextlib
 import random
 import sqlite3
 
+import pytest
+
 from harness import OK, key_slot, wait_until
 from harness.packed import in_parallel
 from harness.persisted import SOON, Writers
@@ -76,6 +78,7 @@ def test_failover_of_a_crashed_primary(site, start_sentinels):
 
 
 @on("mariadb/cluster", topologies=["cluster"])
+@pytest.mark.threads
 def test_resharding(site):
     cluster = site.backend
     proxies = [site.rule(delay=SOON).serve(), site.serve(threads=2)]
@@ -222,6 +225,7 @@ def test_a_load_that_is_overtaken_installs_nothing(site):
 
 
 @on("sqlite/standalone")
+@pytest.mark.threads
 def test_loads_racing_writes_and_deletes(site):
     reader, writer = site.rule(delay=SOON).client(), site.client()
     site.insert({str(number): b"old" for number in range(200)})

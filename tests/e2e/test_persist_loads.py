@@ -1,8 +1,12 @@
 """Read-through: a key that is only in SQL is loaded when it is used."""
 
+import pytest
+
 from harness import OK, Simple, wait_until
 from harness.sql_fixtures import SERVED, on
 from harness.wire import is_error
+
+pytestmark = pytest.mark.threads
 
 SELECTS = "select%value%from%item%where%_id_ %"
 

@@ -7,6 +7,8 @@ from harness.packed import has_input, numbered, serve_packed, store
 from harness.servers import CLIENT_NAME
 from harness.wire import PONG, Push, is_error
 
+pytestmark = pytest.mark.threads
+
 EXPIRED = b"__keyevent@0__:expired"
 
 # One name on each node of a three-node Cluster.

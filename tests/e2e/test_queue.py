@@ -258,6 +258,7 @@ def test_block_waits_as_long_as_it_says(queue):
     assert time.monotonic() - start >= 0.1
 
 
+@pytest.mark.threads
 def test_blocked_claimers_wake_in_turn_for_another_proxys_jobs(proxies, connect):
     queue = connect(proxy=1)
     leaver, *claimers = [block(proxies[0], name=queue.name) for _ in range(4)]
@@ -268,6 +269,7 @@ def test_blocked_claimers_wake_in_turn_for_another_proxys_jobs(proxies, connect)
         assert [Job(*job).id for job in claimer.read()] == [id]
 
 
+@pytest.mark.threads
 def test_client_unblock(proxies, queue):
     for how, expected in [("TIMEOUT", lambda reply: reply == []),
                           ("ERROR", lambda reply: is_error(reply, "UNBLOCKED"))]:

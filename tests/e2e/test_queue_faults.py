@@ -45,6 +45,7 @@ class Worker:
             client("KF.ACK", "q", job.receipt)
 
 
+@pytest.mark.threads
 def test_first_use_on_several_proxies_and_threads_at_once(keyfold, backend):
     proxies = [keyfold.serve(backend, threads=2) for _ in range(3)]
     clients = [proxy.client() for proxy in proxies for _ in range(2)]
@@ -106,6 +107,7 @@ def test_a_short_block_outlasts_a_stall(redis, client):
     assert [job.id for job in queue.claim("BLOCK", 10)] == [b"a"]
 
 
+@pytest.mark.threads
 def test_shutdown_with_blocked_claimers(keyfold, redis):
     proxy = keyfold.serve(redis, threads=2)
     Queue(proxy.client()).fill([b"a"], "IN", HOUR)

@@ -10,6 +10,8 @@ from harness.packed import serve_packed, store, wait_for_blocked
 from harness.system import frozen
 from harness.wire import PONG, is_error
 
+pytestmark = pytest.mark.threads
+
 
 @pytest.fixture
 def config(tmp_path):

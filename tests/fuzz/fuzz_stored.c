@@ -1,0 +1,175 @@
+/* Input: a letter that says what follows, which is something that keyfold stores and reads in C.
+ * The states of persisted keys and the records of jobs are read in Lua; test_damage.py has those.
+ */
+#include "fuzz.h"
+#include "pack/bucket.h"
+#include "queue/record.h"
+#include "resp/write.h"
+#include "spread/layout.h"
+
+/* Lines of three bytes of hash and a header, as found in the bucket where that hash was sought. */
+static void check_headers(struct slice lines)
+{
+    static struct layout *layout;
+    layout = layout ? layout : layout_new();
+    layout_learn(layout, (struct bucket){0}, (struct header){.state = HEADER_MISSING});
+    for (int turn = 0; turn < 16 && lines.len; turn++) {
+        struct slice line = slice_split(&lines, '\n');
+        uint32_t hash = 0;
+        for (int i = 0; i < 3; i++)
+            hash = hash << 8 | take_byte(&line);
+        struct bucket asked = layout_locate_hash(layout, 0, hash);
+        assert(asked.depth <= BUCKET_MAX_DEPTH);
+        assert(asked.index == (hash & ((UINT32_C(1) << asked.depth) - 1)));
+
+        line = fence_new(line);
+        struct header header = header_open((struct resp_item){RESP_STRING, line, 0});
+        fence_free(line);
+        layout_learn(layout, asked, header);
+        /* Each guess is confirmed, goes deeper, or starts again from the root. */
+        struct bucket next = layout_locate_hash(layout, 0, hash);
+        if (header_confirms(header, asked))
+            assert(next.depth == asked.depth);
+        else if (header.state == HEADER_SOUND && header.depth > asked.depth)
+            assert(next.depth > asked.depth);
+        else
+            assert(next.depth == 0);
+    }
+}
+
+static void check_entry(struct slice stored)
+{
+    struct buf value = {0};
+    struct entry entry = codec_open_entry(stored);
+    assert(lies_within(entry.body, stored) && entry.deadline >= 0 && entry.deadline >> 48 == 0);
+    if (entry.kind == ENTRY_VALUE) {
+        assert(stored.len - entry.body.len == (entry.deadline ? CODEC_DEADLINE_BYTES : 0));
+        assert(!codec_decode(entry.body, &value) ||
+               value.len <= codec_longest_value(entry.body.len));
+    } else {
+        assert(!entry_is_live(entry, 0) && !codec_decode(stored, &value));
+    }
+    buf_deinit(&value);
+}
+
+static void check_name(struct slice name)
+{
+    const struct rule rule = {.id = "r2d2"};
+    struct bucket bucket;
+    bool is_bucket = bucket_from_key(&rule, name, &bucket), is_due = bucket_is_due_key(&rule, name);
+    bool owned = rule_owns(&rule, name);
+    assert(is_bucket + is_due <= owned);
+    assert(!is_bucket || (bucket.depth <= BUCKET_MAX_DEPTH && bucket.index >> bucket.depth == 0));
+}
+
+/* Whatever is accepted must be fit to name keys with. */
+static void check_rule(const struct catalog *catalog, const struct rule *rule)
+{
+    assert(rule_state_name(rule) && catalog_rule_by_id(catalog, rule->id) == rule);
+    struct bucket deepest = {SLOT_COUNT - 1, (1 << BUCKET_MAX_DEPTH) - 1, BUCKET_MAX_DEPTH}, back;
+    struct own_key key = bucket_key(rule, deepest);
+    assert(bucket_from_key(rule, OWN_KEY_SLICE(key), &back) && back.index == deepest.index);
+    for (size_t i = 0; i < rule->slots.count; i++) {
+        struct end end = layout_partition(rule, i);
+        assert(slot_of(end_key(&end)) == end.slot && rule_owns(rule, end_key(&end)));
+    }
+    if (rule->kind == RULE_SPREAD)
+        assert(pattern_match(rule->pattern, layout_key(rule), NULL));
+    assert(catalog_find_overlap(catalog, rule) != rule);
+}
+
+static void check_catalog(struct slice json)
+{
+    struct error err;
+    struct catalog *catalog = catalog_parse(json, &err);
+    if (!catalog) {
+        assert(is_printable(err.text));
+        return;
+    }
+    struct catalog *clone = catalog_clone(catalog);
+    struct buf first = {0}, second = {0};
+    catalog_write(catalog, &first);
+    catalog_write(clone, &second);
+    assert(catalog_same(catalog, clone) && slice_equal(buf_slice(&first), buf_slice(&second)));
+    VEC_FOREACH (rule, catalog->rules)
+        check_rule(catalog, rule);
+
+    struct catalog *salvaged = catalog_salvage(catalog);
+    catalog_free(catalog_clone(salvaged));
+    catalog_free(salvaged);
+    buf_deinit(&first);
+    buf_deinit(&second);
+    catalog_free(clone);
+    catalog_free(catalog);
+}
+
+/* What `queue export` writes, `queue import` reads back. */
+static void check_export(const struct record *record)
+{
+    struct record_parser parser = {0};
+    struct errand back;
+    struct error err;
+    json_t *json = record_to_json(record);
+    char *line = json_dumps(json, JSON_COMPACT);
+    assert(record_parse(&parser, slice_of(line), &back, &err));
+    assert(slice_equal(back.id, record->id) && slice_equal(back.payload, record->payload));
+    assert(!back.relative && back.ms == record->at_ms && back.attempt == record->attempt);
+    assert(back.dead == (record->state == RECORD_DEAD));
+    free(line);
+    json_decref(json);
+    record_parser_deinit(&parser);
+}
+
+static void check_job(struct slice line)
+{
+    struct record_parser parser = {0};
+    struct errand job;
+    struct error err;
+    if (record_parse(&parser, line, &job, &err))
+        check_export(&(struct record){job.id, job.payload, job.dead ? RECORD_DEAD : RECORD_WAITING,
+                                      job.ms + (job.relative ? QUEUE_EARLIEST_MS : 0),
+                                      job.attempt});
+    else
+        assert(is_printable(err.text));
+    record_parser_deinit(&parser);
+}
+
+static void check_receipt(struct slice receipt)
+{
+    struct errand errand;
+    struct error err;
+    if (!receipt_parse(receipt, &errand))
+        return;
+    assert(errand.token.len == RECEIPT_TOKEN_LEN && lies_within(errand.id, receipt));
+    assert(errand.token.len + 1 + errand.id.len == receipt.len);
+    assert(record_check_sizes(errand.id, errand.token, &err));
+    check_export(&(struct record){errand.id, errand.token, RECORD_CLAIMED, QUEUE_EARLIEST_MS, 1});
+}
+
+/* A line for each destination of a move, with its mark `arrived`. */
+static void check_marks(struct slice lines)
+{
+    struct extent extent = {.at_origins = 1000};
+    int64_t held = 0;
+    for (int i = 0; i < MOST_PARTITIONS && lines.len; i++, held += 3) {
+        struct buf reply = {0};
+        resp_add_array(&reply, 3);
+        resp_add_int(&reply, 3);
+        resp_add_int(&reply, slice_int_or(slice_split(&lines, '\n'), 0));
+        resp_add_int(&reply, 0);
+        extent_add_destination(&extent, buf_slice(&reply));
+        buf_deinit(&reply);
+    }
+    assert(extent_size(extent) >= held && extent_size(extent) <= held + extent.at_origins);
+}
+
+FUZZ(input)
+{
+    static void (*const checks[256])(struct slice) = {
+        ['h'] = check_headers, ['e'] = check_entry,   ['k'] = check_name,  ['c'] = check_catalog,
+        ['j'] = check_job,     ['r'] = check_receipt, ['m'] = check_marks,
+    };
+    void (*check)(struct slice) = checks[take_byte(&input)];
+    if (check)
+        check(input);
+}
