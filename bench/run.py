@@ -5,31 +5,21 @@ import math
 import os
 import signal
 import statistics
-from typing import Iterator, NamedTuple, Optional
+from typing import Iterator
 
 import analyzing
 import evenness
+import proxying
 import queueing
 import saving
-import throughput as gets
 from harness import Cluster, Redis
 from packing import DATA_SETS, packing, recipe_bytes
 from probe import p99 as p99_of
+from report import Row
 from savers import Persist, Recipe
 
 # A delay so long that only its TTL has a key saved.
 HELD = "1h"
-
-
-class Row(NamedTuple):
-    measure: str
-    result: str
-    target: str = ""
-    met: Optional[bool] = None
-
-    def __str__(self) -> str:
-        verdict = {True: "met", False: "MISSED", None: ""}[self.met]
-        return f"  {self.measure:28}{self.result:42}{self.target:16}{verdict}".rstrip()
 
 
 def memory(keys: int, runs: int) -> Iterator[Row]:
@@ -68,17 +58,6 @@ def speed(keys: int, runs: int) -> Iterator[Row]:
         ratio = result.load_time / result.pack_time
         yield Row(data_set.pattern, f"{ratio:.2f} ×: {keys / result.pack_time:,.0f} against "
                   f"{keys / result.load_time:,.0f} keys/s", "at least 0.25", ratio >= 0.25)
-
-
-def throughput(keys: int, runs: int) -> Iterator[Row]:
-    """GET over {keys:,} keys: 50 clients, pipeline 16, one proxy thread, interleaved rounds"""
-    rates = gets.measure(keys, rounds=2 * runs - 1)
-    median = {name: statistics.median(values) for name, values in rates.items()}
-    for name, values in rates.items():
-        yield Row(f"{name}, {'packed' if name == 'keyfold' else 'plain'} keys",
-                  f"{median[name]:,.0f}/s ({min(values):,.0f} to {max(values):,.0f})")
-    ratio = median["keyfold"] / median["twemproxy"]
-    yield Row("keyfold / twemproxy", f"{ratio:.2f} ×", "at least 1.0", ratio >= 1)
 
 
 def recipe(keys: int, runs: int) -> Iterator[Row]:
@@ -236,7 +215,8 @@ def burst(keys: int, runs: int) -> Iterator[Row]:
                       *(("at most 10 ms", over == 0) if name == "keyfold" else ()))
 
 
-GROUPS = {"pack": (memory, scale, resident, speed, throughput, recipe, analyze),
+GROUPS = {"pack": (memory, scale, resident, speed, recipe, analyze),
+          "proxy": proxying.SECTIONS,
           "persist": (loss, takeover, dirty, drain, expiry, lag),
           "cluster": (even, rebalance, rates, cost, waiting, lateness, burst)}
 CHOICES = {**GROUPS, **{each.__name__: (each,) for group in GROUPS.values() for each in group}}
@@ -248,7 +228,7 @@ def main() -> None:
     parser.add_argument("--keys", type=int, default=1_000_000,
                         help="the base size; the targets are set for the default, %(default)s")
     parser.add_argument("--runs", type=int, default=3,
-                        help="runs behind each median; throughput has 2 × RUNS - 1 rounds")
+                        help="runs behind each median; some sections have 2 × RUNS - 1")
     options = parser.parse_args()
     if unknown := set(options.sections) - set(CHOICES):
         parser.error(f"no such section: {' '.join(unknown)}")

@@ -1,0 +1,138 @@
+"""The same keys behind each contender: keyfold on packed keys, and keyfold, twemproxy and no proxy
+on plain ones."""
+
+import contextlib
+import itertools
+import shutil
+import socket
+import subprocess
+from typing import Iterator, NamedTuple
+
+import load
+from harness import Client, Cluster, Keyfold, Redis, free_port, wait_until
+from harness.datasets import Item, products
+from harness.storage import mismatches
+from harness.system import HOST
+
+CLIENTS = 50
+
+# redis-benchmark fills in 12 decimal digits. With these 20 in front, a key has 32 hex digits.
+PRESENT = "product:5f3a9c0e7b1d4a8f6c2e"
+ABSENT = "product:e2c6f8a4d1b7e0c9a3f5"
+
+
+class Case(NamedTuple):
+    title: str
+    pipeline: int
+    writers: int = 0  # of the CLIENTS
+    prefix: str = PRESENT
+
+
+class Contender(NamedTuple):
+    doors: list[tuple[int, str]]  # a port, and what its keys start with
+    proxy: list[int]  # process ids
+    servers: list[Redis]
+
+
+def items(count: int, size: int = 10, start: str = "") -> Iterator[Item]:
+    for number, (_, digits) in enumerate(products(count)):
+        yield f"{start}{PRESENT}{number:012}".encode(), digits.ljust(size, b"x")
+
+
+def fill(port: int, keys: Iterator[Item]) -> None:
+    """`redis-cli --pipe` ends with a command that twemproxy lacks."""
+    request = b"*3\r\n$3\r\nSET\r\n$%d\r\n%b\r\n$%d\r\n%b\r\n"
+    with socket.create_connection((HOST, port)) as connection, connection.makefile("rb") as replies:
+        while some := list(itertools.islice(keys, 500)):
+            connection.sendall(b"".join(request % (len(key), key, len(value), value)
+                                        for key, value in some))
+            assert replies.read(5 * len(some)) == b"+OK\r\n" * len(some)
+
+
+def accepts(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((HOST, port)) == 0
+
+
+@contextlib.contextmanager
+def twemproxy(servers: list[Redis]) -> Iterator[Contender]:
+    """With its default settings."""
+    port, directory = free_port(), servers[0].directory
+    config = directory / "nutcracker.yml"
+    config.write_text(f"pool:\n  listen: {HOST}:{port}\n  redis: true\n  servers:\n"
+                      + "".join(f"    - {server.address}:1\n" for server in servers))
+    with subprocess.Popen([shutil.which("nutcracker") or "/usr/sbin/nutcracker", "-c", config,
+                           "-o", directory / "nutcracker.log", "-p", directory / "nutcracker.pid",
+                           "-a", HOST, "-s", str(free_port())]) as process:
+        try:
+            wait_until(lambda: accepts(port), "twemproxy to listen")
+            yield Contender([(port, "")], [process.pid], servers)
+        finally:
+            process.kill()
+
+
+class Rig(contextlib.ExitStack):
+    """On a Cluster, twemproxy shards over as many lone servers, since it knows no Cluster; and the
+    direct clients are dealt out to the nodes, each with keys of its node's hash tag."""
+
+    def __init__(self, keys: int, size: int = 10, nodes: int = 1, threads: int = 1) -> None:
+        super().__init__()
+        self._keys, self._size, self._nodes, self._threads = keys, size, nodes, threads
+
+    def __enter__(self) -> "Rig":
+        with contextlib.ExitStack() as stack:
+            self._keyfold = stack.enter_context(Keyfold())
+            self.contenders = self._set_up(stack)
+            self.push(stack.pop_all())
+        return self
+
+    def _set_up(self, stack: contextlib.ExitStack) -> dict[str, Contender]:
+        def new_backend() -> Redis | Cluster:
+            return stack.enter_context(Cluster(self._nodes) if self._nodes > 1 else Redis())
+
+        plain, packed = new_backend(), new_backend()
+        lone = plain.primaries if self._nodes == 1 else [
+            stack.enter_context(Redis()) for _ in range(self._nodes)]
+        contenders = {
+            "keyfold, packed": self._serve(packed), "keyfold, plain": self._serve(plain),
+            "twemproxy": stack.enter_context(twemproxy(lone)),
+            "direct": self._tagged(new_backend()) if self._nodes > 1
+            else Contender([(plain.port, "")], [], lone)}
+        for name, contender in contenders.items():
+            share = self._keys // len(contender.doors)
+            for port, start in contender.doors:
+                with Client(port) as client:
+                    if client("GET", next(items(1, start=start))[0]) is None:
+                        fill(port, items(share, self._size, start))
+                    if name == "keyfold, packed":
+                        moved = self._keyfold.pack(packed, "product:*")["moved"]
+                        assert moved == (self._keys if self._size <= 64 else 0)
+                    checked = min(share, 10_000, 10**7 // self._size)
+                    assert not mismatches(client, items(checked, self._size, start))
+        return contenders
+
+    def _serve(self, backend: Redis | Cluster) -> Contender:
+        proxy = self._keyfold.serve(backend, threads=self._threads)
+        return Contender([(proxy.port, "")], [proxy.process.pid], backend.primaries)
+
+    @staticmethod
+    def _tagged(cluster: Cluster) -> Contender:
+        ports = {cluster.owner(tag).port: tag for tag in (f"{{{n}}}" for n in range(100))}
+        return Contender(list(ports.items()), [], cluster.primaries)
+
+    def sample(self, name: str, case: Case, requests: int) -> load.Sample:
+        doors, proxy, servers = self.contenders[name]
+        value = b"1234567890".ljust(self._size, b"x")
+        streams = [
+            load.Stream(port, start + case.prefix, self._keys // len(doors),
+                        round(clients / len(doors)), requests * clients // CLIENTS // len(doors),
+                        case.pipeline, written)
+            for clients, written in [(CLIENTS - case.writers, None), (case.writers, value)]
+            for port, start in doors if clients]
+        return load.sample(streams, proxy, [server.process.pid for server in servers])
+
+    def warm_up(self, name: str, case: Case, seconds: float) -> int:
+        """Returns how many requests the contender serves in about that time."""
+        least = CLIENTS * max(case.pipeline, 8)
+        rate = self.sample(name, case, max(least, case.pipeline * 100_000 // self._size)).rate
+        return max(least, int(rate * seconds))
