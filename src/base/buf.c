@@ -29,7 +29,7 @@ size_t int_to_text(int64_t value, char *text)
 {
     uint64_t magnitude = value < 0 ? 0 - (uint64_t)value : (uint64_t)value;
     size_t len = value < 0 ? 2 : 1;
-    for (uint64_t rest = magnitude; rest >= 10; rest /= 10)
+    for (uint64_t power = 10; power <= magnitude; power *= 10)
         len++;
     text[0] = '-';
     char *digit = text + len;

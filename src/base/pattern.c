@@ -18,6 +18,8 @@ struct pattern {
     VEC(struct atom) atoms;
     size_t captures;
     size_t repeats;
+    bool names_uuid;
+    bool takes_any_rest; /* it is the prefix and a `*` */
 };
 
 static bool atom_has(const struct atom *atom, char byte)
@@ -54,6 +56,8 @@ static void push(struct pattern *pattern, struct atom atom)
 {
     if (atom.literal >= 0 && pattern->prefix.len == pattern->atoms.count)
         buf_add_byte(&pattern->prefix, atom.literal);
+    pattern->takes_any_rest =
+        pattern->prefix.len == pattern->atoms.count && atom.repeats && atom_is_any(&atom);
     VEC_PUSH(pattern->atoms, atom);
     pattern->captures += starts_capture(pattern, pattern->atoms.count - 1);
     pattern->repeats += atom.repeats;
@@ -167,6 +171,7 @@ struct pattern *pattern_new(struct slice text, struct error *err)
 {
     struct pattern *pattern = mem_new(sizeof(*pattern));
     buf_add(&pattern->text, text);
+    pattern->names_uuid = slice_contains(text, SLICE("<uuid>"));
     if (compile_rule(pattern, text, err))
         return pattern;
     error_set(err, "bad pattern '%s': %s", quote(text).text, err->text);
@@ -201,6 +206,11 @@ struct slice pattern_text(const struct pattern *pattern)
 struct slice pattern_prefix(const struct pattern *pattern)
 {
     return buf_slice(&pattern->prefix);
+}
+
+bool pattern_names_uuid(const struct pattern *pattern)
+{
+    return pattern->names_uuid;
 }
 
 size_t pattern_capture_count(const struct pattern *pattern)
@@ -282,6 +292,11 @@ bool pattern_match(const struct pattern *pattern, struct slice key, struct slice
 {
     if (!slice_starts(key, buf_slice(&pattern->prefix)))
         return false;
+    if (pattern->takes_any_rest) {
+        if (captures)
+            captures[0] = slice_from(key, pattern->prefix.len);
+        return true;
+    }
     struct attempt few[2 * PATTERN_MAX_CAPTURES];
     size_t size = pattern->repeats * sizeof(*few);
     struct attempt *attempts = size <= sizeof(few) ? memset(few, 0, size) : mem_new(size);

@@ -27,6 +27,8 @@ void pattern_free(struct pattern *pattern);
 struct slice pattern_text(const struct pattern *pattern);
 /* The literal text that every match starts with. */
 struct slice pattern_prefix(const struct pattern *pattern);
+/* Whether "<uuid>" occurs in its text. */
+bool pattern_names_uuid(const struct pattern *pattern);
 size_t pattern_capture_count(const struct pattern *pattern);
 
 /* Time is at most atoms x key length. `captures`, if not NULL, receives spans of `key`; where

@@ -1,7 +1,5 @@
 #include "pack/codec.h"
 
-#include <ctype.h>
-
 #include "backend/slot.h"
 
 enum {
@@ -44,17 +42,18 @@ static bool encode_hex(struct slice text, struct buf *body)
     bool uuid = text.len == UUID_LEN && digit[8] == '-', odd = text.len % 2;
     size_t bytes = uuid ? UUID_BYTES : (text.len + 1) / 2;
     char *out = buf_reserve(body, 1 + bytes);
-    unsigned cases = 0;
-    for (size_t i = 0; i < bytes; i++) {
+    unsigned cases = 0, all = DIGIT;
+    if (odd)
+        out[1] = (char)((all = cases = nibbles[*digit++]) & 15);
+    for (size_t i = odd; i < bytes; i++) {
         if (uuid && dash_precedes(i) && *digit++ != '-')
             return false;
-        unsigned high = odd && i == 0 ? DIGIT : nibbles[*digit++], low = nibbles[*digit++];
-        if (!(high & low & DIGIT))
-            return false;
+        unsigned high = nibbles[*digit++], low = nibbles[*digit++];
+        all &= high & low;
         cases |= high | low;
-        out[1 + i] = (char)((high & 15) << 4 | (low & 15));
+        out[1 + i] = (char)(high << 4 | (low & 15));
     }
-    if ((cases & LOWER) && (cases & UPPER))
+    if (!(all & DIGIT) || ((cases & LOWER) && (cases & UPPER)))
         return false;
     if (uuid)
         out[0] = (char)(cases & UPPER ? TAG_UUID_UPPER : TAG_UUID_LOWER);
@@ -135,9 +134,9 @@ static bool is_numbered(const struct pattern *pattern, struct slice key, size_t 
         prefix.len + capture_len != key.len || key.ptr[prefix.len] == '0')
         return false;
     for (size_t i = prefix.len; i < key.len; i++)
-        if (!isdigit((unsigned char)key.ptr[i]))
+        if (key.ptr[i] < '0' || key.ptr[i] > '9')
             return false;
-    return !slice_contains(prefix, SLICE("{"));
+    return !slice_has_byte(prefix, '{');
 }
 
 static void encode_last_capture(const struct pattern *pattern, struct slice key,
@@ -166,7 +165,7 @@ static bool add_implied_digits(struct buf *key, size_t start, int slot)
 
 static int id_tag(const struct pattern *pattern)
 {
-    return slice_contains(pattern_text(pattern), SLICE("<uuid>")) ? TAG_UUID_LOWER : TAG_HEX_LOWER;
+    return pattern_names_uuid(pattern) ? TAG_UUID_LOWER : TAG_HEX_LOWER;
 }
 
 /* 128-bit ids are so common that a field of 16 bytes is taken for one, and all else makes way: all

@@ -1,7 +1,6 @@
 #include "resp/reply.h"
 
-/* Reads one item off the front of `input`, and sets `len` to its size without any elements. */
-static enum resp_status read_item(struct slice input, struct resp_item *item, size_t *len)
+static enum resp_status read_any_item(struct slice input, struct resp_item *item, size_t *len)
 {
     const char *newline = input.len ? memchr(input.ptr, '\n', input.len) : NULL;
     if (!newline)
@@ -62,6 +61,24 @@ static enum resp_status read_item(struct slice input, struct resp_item *item, si
     default:
         return RESP_INVALID;
     }
+}
+
+/* Reads one item off the front of `input`, and sets `len` to its size without any elements. Short
+ * strings and arrays are most of what Redis sends. */
+static inline enum resp_status read_item(struct slice input, struct resp_item *item, size_t *len)
+{
+    int64_t number;
+    size_t head = resp_short_length(input, &number);
+    if (head && input.ptr[0] == '$' && input.len >= head + (size_t)number + 2) {
+        *item = (struct resp_item){RESP_STRING, {input.ptr + head, (size_t)number}, 0};
+        *len = head + (size_t)number + 2;
+    } else if (head && input.ptr[0] == '*') {
+        *item = (struct resp_item){RESP_ARRAY, SLICE(""), number};
+        *len = head;
+    } else {
+        return read_any_item(input, item, len);
+    }
+    return RESP_COMPLETE;
 }
 
 enum resp_status resp_frame_replies(struct resp_framer *framer, struct slice input, size_t count,

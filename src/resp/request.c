@@ -13,25 +13,25 @@ static enum resp_status invalid(struct error *err, const char *cause)
     return RESP_INVALID;
 }
 
-/* Reads the number in the "*12\r\n" or "$12\r\n" at `*at`. A bad one reads as INT64_MAX. */
-static bool take_length(struct slice input, size_t *at, int64_t *length)
+static bool take_long_length(struct slice input, size_t *at, int64_t *length)
 {
     struct slice rest = slice_from(input, *at + 1);
-    size_t end = 0;
-    int64_t value = 0;
-    for (; end < rest.len && end < 10 && isdigit((unsigned char)rest.ptr[end]); end++)
-        value = value * 10 + (rest.ptr[end] - '0');
-    bool usual = end && end < rest.len && rest.ptr[end] == '\r' && (rest.ptr[0] != '0' || end == 1);
-    if (!usual) {
-        const char *cr = memchr(rest.ptr, '\r', rest.len);
-        end = cr ? (size_t)(cr - rest.ptr) : rest.len;
-        value = slice_int_or(slice_head(rest, end), INT64_MAX);
-    }
+    const char *cr = memchr(rest.ptr, '\r', rest.len);
+    size_t end = cr ? (size_t)(cr - rest.ptr) : rest.len;
     if (end + 2 > rest.len)
         return false;
-    *length = rest.ptr[end + 1] == '\n' ? value : INT64_MAX;
+    *length =
+        rest.ptr[end + 1] == '\n' ? slice_int_or(slice_head(rest, end), INT64_MAX) : INT64_MAX;
     *at += end + 3;
     return true;
+}
+
+/* Reads the number in the "*12\r\n" or "$12\r\n" at `*at`. A bad one reads as INT64_MAX. */
+static inline bool take_length(struct slice input, size_t *at, int64_t *length)
+{
+    size_t len = resp_short_length(slice_from(input, *at), length);
+    *at += len;
+    return len || take_long_length(input, at, length);
 }
 
 static enum resp_status frame_inline(struct resp_parser *parser, struct slice input, size_t *len,

@@ -26,6 +26,21 @@ struct resp_command {
     VEC(struct slice) args;
 };
 
+/* Nearly every count and length is a line of one or two digits. This returns the size of the one
+ * that follows the first byte of `input`, both included, or 0 if that takes a closer look. */
+static inline size_t resp_short_length(struct slice input, int64_t *length)
+{
+    if (input.len < 4)
+        return 0;
+    unsigned first = (unsigned char)input.ptr[1] - (unsigned)'0',
+             second = (unsigned char)input.ptr[2] - (unsigned)'0';
+    bool two = second <= 9 && first && input.len > 4;
+    if (first > 9 || memcmp(input.ptr + 2 + two, "\r\n", 2) != 0)
+        return 0;
+    *length = two ? first * 10 + second : first;
+    return 4 + (size_t)two;
+}
+
 /* Finds where the first request in `input` ends. */
 MUST_CHECK enum resp_status resp_frame_request(struct resp_parser *parser, struct slice input,
                                                struct resp_limits limits, size_t *len,

@@ -9,7 +9,14 @@
 static inline void resp_add_header(struct buf *out, char kind, int64_t number)
 {
     char *at = buf_reserve(out, INT_TEXT_MAX + 3);
-    size_t len = 1 + int_to_text(number, at + 1);
+    size_t len = 1;
+    if (number < 0 || number > 99) {
+        len += int_to_text(number, at + 1);
+    } else {
+        at[1] = (char)('0' + number / 10);
+        len += number > 9;
+        at[len++] = (char)('0' + number % 10);
+    }
     at[0] = kind;
     at[len] = '\r';
     at[len + 1] = '\n';
