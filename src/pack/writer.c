@@ -97,7 +97,7 @@ static void add_args(struct buf *out, const struct write *write, const struct wr
     const struct rule *rule = part->key.rule;
     size_t limit = rule ? conditions_entry_limit(conditions, rule) : 0;
     char spec[17] = {
-        (char)kind_of(part, conditions),
+        (char)part->kind,
         (char)part->bucket.depth,
         (char)(rule ? conditions_room(conditions, rule) : 0),
         (char)(rule ? mode_of(part, conditions) : 0),
@@ -121,10 +121,12 @@ static void add_args(struct buf *out, const struct write *write, const struct wr
 
 static void write_request(struct parcel *parcel, struct conditions conditions)
 {
-    size_t parts = 0, keys = 0;
+    size_t parts = 0, puts = 0, keys = 0;
     FOR_EACH_PART (write, part, parcel) {
+        part->kind = kind_of(part, conditions);
         parts++;
-        keys += !part->key.rule ? 1 : kind_of(part, conditions) == OP_PUT ? 2 : 3;
+        puts += part->kind == OP_PUT;
+        keys += !part->key.rule ? 1 : part->kind == OP_PUT ? 2 : 3;
     }
     struct buf *out = &parcel->request, *head = &parcel->writer->local->scratch;
     script_begin(out, parcel->call.script, keys, 1 + 3 * parts);
@@ -134,10 +136,11 @@ static void write_request(struct parcel *parcel, struct conditions conditions)
         if (part->key.rule)
             bucket_add_key(out, part->key.rule, part->bucket);
     FOR_EACH_PART (write, part, parcel)
-        if (part->key.rule && kind_of(part, conditions) != OP_PUT)
+        if (part->key.rule && part->kind != OP_PUT)
             bucket_add_due_key(out, part->key.rule, part->key.slot);
 
-    buf_set(head, parts > parcel->writes.count ? SLICE("A") : SLICE("-"));
+    bool bare = puts == parts && !conditions.keyspace_events && !conditions.keyevent_events;
+    buf_set(head, parts > parcel->writes.count ? SLICE("A") : bare ? SLICE("P") : SLICE("-"));
     buf_add(head, conditions.keyspace_events ? SLICE("K") : SLICE(""));
     buf_add(head, conditions.keyevent_events ? SLICE("E") : SLICE(""));
     buf_add_int(head, parcel->call.lane->db);
@@ -264,8 +267,8 @@ static void on_parcel(struct call *call, enum call_outcome outcome, struct slice
 {
     struct parcel *parcel = CONTAINER_OF(call, struct parcel, call);
     struct writer *writer = parcel->writer;
-    bool failed = resp_is_error(reply);
-    if (!failed)
+    bool failed = resp_is_error(reply), all_put = slice_equal(reply, SLICE(":1\r\n"));
+    if (!failed && !all_put)
         resp_next(&reply);
     /* The backend has already tried for as long as is allowed. */
     if (outcome == CALL_BOUNCED)
@@ -274,6 +277,8 @@ static void on_parcel(struct call *call, enum call_outcome outcome, struct slice
         (*write)->parcel = NULL;
         if (failed)
             take_error(*write, outcome, reply);
+        else if (all_put)
+            finish(*write, CALL_REPLIED, reply);
         else
             take_results(*write, &reply);
     }

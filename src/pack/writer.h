@@ -40,6 +40,7 @@ struct write {
     struct writer *writer;
     VEC(struct write_part {
         struct op op;
+        enum op_kind kind; /* as last sent */
         struct job_key key;
         struct bucket bucket;
         size_t start;

@@ -3,9 +3,39 @@
 --
 -- keys: each write's key; then the bucket of each that has one; then the due index of each that
 --       may need one
--- args: 'A' if all or none must run, else '-', then the `expired` events to publish ('K', 'E') and
---       the database; then for each write its spec (writer.c), field and payload
+-- args: 'P' if all are bare SETs, 'A' if all or none must run, else '-'; then the `expired` events
+--       to publish ('K', 'E') and the database; then for each write its spec (writer.c), field and
+--       payload
 -- result: one value a write. An array says that it did not run: {STALE | FULL | AGAIN, header}.
+--         Or, for 'P', a lone 1 that stands for them all.
+--#include backend/lua/include/keys.lua
+local count, done = (#args - 1) / 3, 0
+-- One call settles, for the usual batch, that none of its keys is native.
+local none_native = count <= 1000 and redis.pcall('EXISTS', unpack(keys, 1, count)) == 0
+
+-- A bare SET in a clean bucket, which has no notes: the old entry does not matter.
+local function put(into, at)
+    local expected_depth, most = string.byte(args[at], 2, 3)
+    local found = call('HGET', into, '')
+    if not found or #found ~= 2 or string.byte(found) ~= expected_depth then
+        return nil
+    elseif call('HSET', into, args[at + 1], args[at + 2]) == 1 and call('HLEN', into) > most then
+        call('HDEL', into, args[at + 1])
+        return nil
+    end
+    return 1
+end
+
+-- Most runs end here, and are spared making the functions below, which costs as much as two writes.
+if none_native and string.sub(args[1], 1, 1) == 'P' then
+    while done < count and put(keys[count + done + 1], 3 * done + 2) do
+        done = done + 1
+    end
+    if done == count then
+        return 1
+    end
+end
+
 --#include pack/lua/include/bucket.lua
 --#include pack/lua/include/decode.lua
 --#include catalog/lua/include/due.lua
@@ -13,11 +43,8 @@ local PUT, SET, ADD, DELETE, EXPIRE, PIN, UNPIN, PLAIN_SET, PLAIN_DELETE = 1, 2,
 local STAYS_NATIVE, TIMED_NATIVE, BORN_CLEAN = 1, 2, 4
 local MARKER_MS, EVICTABLE_MARKER_MS = 24 * 3600 * 1000, 60 * 1000
 
-local count = (#args - 1) / 3
 local atomic, events, db = string.match(args[1], '^(.)(%u*)(%d+)$')
 atomic = atomic == 'A'
--- One call settles, for the usual batch, that none of its keys is native.
-local none_native = count <= 1000 and redis.pcall('EXISTS', unpack(keys, 1, count)) == 0
 
 -- The write in hand,
 local key, bucket, due, field, payload
@@ -325,7 +352,7 @@ end
 
 for i = 1, count do
     local spec = args[3 * i - 1]
-    local kind, expected_depth, most = byte(spec, 1, 3)
+    local kind = byte(spec)
     local result
     key, field, payload = keys[i], args[3 * i], args[3 * i + 1]
     if kind < PLAIN_SET then
@@ -333,18 +360,12 @@ for i = 1, count do
         bucket = keys[next_bucket]
     end
 
-    if turned_away and turned_away[key] then
+    if i <= done then
+        result = 1
+    elseif turned_away and turned_away[key] then
         result = {AGAIN, false}
     elseif kind == PUT and none_native and events == '' then
-        -- A bare SET in a clean bucket, which has no notes: the old entry does not matter.
-        header = call('HGET', bucket, HEADER)
-        if header and #header == 2 and byte(header) == expected_depth then
-            result = 1
-            if call('HSET', bucket, field, payload) == 1 and call('HLEN', bucket) > most then
-                call('HDEL', bucket, field)
-                result = {FULL, header}
-            end
-        end
+        result = put(bucket, 3 * i - 1)
     elseif kind == PLAIN_SET then
         result = call('SET', key, payload) and 1
     elseif kind == PLAIN_DELETE then
