@@ -6,6 +6,8 @@
 
 /* How far off a deadline must be, by the last reading of Redis's clock, to need no closer look. */
 enum { SURELY_LIVE_MS = 1000 };
+/* After this many reads in a row have found native keys, the next looks there first. */
+enum { LONG_STREAK = 8 };
 /* The first of the two values that the script gives for a key. */
 enum { FOUND_NATIVE, FOUND_PACKED, FOUND_STALE };
 
@@ -13,7 +15,7 @@ struct read_plan {
     struct pack_job head;
     struct bucket bucket; /* of the HMGET */
     unsigned guesses;
-    bool scripted;
+    bool scripted, looked_natively, looked_in_bucket;
 };
 static_assert(sizeof(struct read_plan) <= sizeof(((struct job *)0)->scratch), "it must fit");
 
@@ -41,11 +43,11 @@ void reads_add_value(struct pack_local *local, struct buf *out, struct slice bod
         resp_add_error(out, BUCKET_DAMAGED);
 }
 
-static void send_call(struct job *job, const struct script *script,
+static void send_call(struct job *job, struct slice request, const struct script *script,
                       void (*done)(struct call *, enum call_outcome, struct slice))
 {
     job->call = (struct call){
-        .request = buf_slice(&job->out),
+        .request = request,
         .lane = job->own_lane,
         .slot = job->keys.items[0].slot,
         .flags = CALL_REPEATABLE | (job->chained ? CALL_ONCE : 0),
@@ -138,7 +140,7 @@ static void send_script(struct job *job)
     buf_add(out, buf_slice(args));
     args->len = 0;
     script_end(out, keys);
-    send_call(job, &pack_scripts.read, on_script);
+    send_call(job, buf_slice(out), &pack_scripts.read, on_script);
 }
 
 static bool is_surely_live(const struct pack_local *local, struct entry entry)
@@ -165,6 +167,27 @@ static void answer_one(struct job *job, struct entry entry)
 
 static void send_hmget(struct job *job);
 
+/* A native key wins wherever else it may be, so any sign of one is the answer. */
+static void on_native(struct call *call, enum call_outcome outcome, struct slice reply)
+{
+    struct job *job = CONTAINER_OF(call, struct job, call);
+    struct read_plan *plan = plan_of(job);
+    struct resp_item found = resp_peek(reply);
+    if (found.type == RESP_NULL || (found.type == RESP_INT && found.number == 0)) {
+        plan->head.local->native_streak = 0;
+        guess_again(job, plan->looked_in_bucket ? send_script : send_hmget);
+    } else {
+        plan->head.local->native_streak += plan->head.local->native_streak < LONG_STREAK;
+        job_end_with(job, outcome, reply);
+    }
+}
+
+static void send_native(struct job *job)
+{
+    plan_of(job)->looked_natively = true;
+    send_call(job, buf_slice(&job->request.raw), NULL, on_native);
+}
+
 static void on_hmget(struct call *call, enum call_outcome outcome, struct slice reply)
 {
     struct job *job = CONTAINER_OF(call, struct job, call);
@@ -186,7 +209,11 @@ static void on_hmget(struct call *call, enum call_outcome outcome, struct slice 
         guess_again(job, send_hmget);
     } else if (is_surely_live(plan->head.local, entry) ||
                (entry.kind == ENTRY_NONE && header_settles_miss(header, rule))) {
+        plan->head.local->native_streak = 0;
         answer_one(job, entry);
+    } else if (entry.kind != ENTRY_VALUE && entry.kind != ENTRY_DAMAGED && !plan->looked_natively &&
+               !wants_array(job)) {
+        guess_again(job, send_native);
     } else {
         guess_again(job, send_script);
     }
@@ -196,22 +223,24 @@ static void send_hmget(struct job *job)
 {
     struct read_plan *plan = plan_of(job);
     const struct job_key *key = &job->keys.items[0];
+    plan->looked_in_bucket = true;
     plan->bucket = pack_locate(plan->head.local, key);
     buf_set(&job->out, SLICE("*4\r\n$5\r\nHMGET\r\n"));
     bucket_add_key(&job->out, key->rule, plan->bucket);
     buf_add(&job->out, SLICE("$0\r\n\r\n"));
     resp_add_bulk(&job->out, buf_slice(&plan->head.local->scratch));
-    send_call(job, NULL, on_hmget);
+    send_call(job, buf_slice(&job->out), NULL, on_hmget);
 }
 
-void reads_run(UNUSED struct pack_local *local, struct job *job)
+void reads_run(struct pack_local *local, struct job *job)
 {
-    plan_of(job)->guesses = 0;
-    plan_of(job)->scripted = false;
-    if (job->keys.count == 1)
-        send_hmget(job);
-    else
+    *plan_of(job) = (struct read_plan){.head = plan_of(job)->head};
+    if (job->keys.count > 1)
         send_script(job);
+    else if (local->native_streak == LONG_STREAK && !wants_array(job))
+        send_native(job);
+    else
+        send_hmget(job);
 }
 
 bool reads_can_follow(struct pack_local *local, const struct job *leader, const struct job *job)

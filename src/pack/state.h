@@ -36,7 +36,8 @@ struct pack_local {
     })
     layouts;
     struct writer *writer;
-    uint32_t next_token; /* of pins: odd, so never 0 */
+    unsigned native_streak; /* reads in a row that found their key native */
+    uint32_t next_token;    /* of pins: odd, so never 0 */
     VEC(struct lookup *) spare_lookups;
     struct buf scratch; /* for use within one call */
 };

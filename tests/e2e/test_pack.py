@@ -1,11 +1,13 @@
 """What `pack` stores, and what clients see of it."""
 
 import json
+import re
 
 import pytest
 
 from harness import OK, Simple, key_slot, wait_until
 from harness.datasets import media, products, sessions
+from harness.packed import serve_packed
 from harness.storage import (
     CATALOGS, assert_holds_only, assert_serves, bucket_encodings, bucket_fields, entry_count, fill,
     native_keys, snapshot,
@@ -249,3 +251,27 @@ def test_flushall_through_a_proxy_keeps_the_rules(keyfold, redis, client):
         assert writer("SET", "{t}1", "new") == OK
     assert client("GET", "{t}1") == b"new"
     wait_until(lambda: (native_keys(redis), entry_count(redis)) == (set(), 1))
+
+
+@pytest.mark.parametrize("protocol", [2, 3])
+def test_reads_look_first_where_the_last_ones_found_their_keys(keyfold, redis, protocol):
+    client = serve_packed(keyfold, redis).client(protocol=protocol)
+    large = b"x" * 1000
+    assert client.pipeline([("SET", "{t}large", large), ("SET", "{t}small", 1),
+                            ("RPUSH", "{t}list", 1)]) == [OK, OK, 1]
+    absent = client("LPOP", "{t}absent")
+
+    def read_large():
+        assert [client("GET", "{t}large") for _ in range(8)] == [large] * 8
+
+    read_large()
+    redis.must("CONFIG", "SET", "slowlog-log-slower-than", 0, "slowlog-max-len", 10**6)
+    read_large()
+    assert [entry[3] for entry in redis.must("SLOWLOG", "GET", -1)
+            if re.fullmatch(rb"keyfold:proxy:\w+", entry[5])] == [[b"GET", b"{t}large"]] * 8
+    for command, reply in [(("GET", "{t}small"), b"1"), (("GET", "{t}absent"), absent),
+                           (("EXISTS", "{t}small"), 1), (("EXISTS", "{t}absent"), 0),
+                           (("EXISTS", "{t}list"), 1), (("MGET", "{t}small"), [b"1"]),
+                           (("GET", "{t}list"), redis.call("GET", "{t}list"))]:
+        read_large()
+        assert client.pipeline([command] * 3) == [reply] * 3
