@@ -52,6 +52,20 @@ void info_deinit(struct cluster_info *info)
     VEC_FREE(info->nodes);
 }
 
+int64_t info_count_commands(struct backend *backend)
+{
+    struct batch batch;
+    batch_init(&batch, backend, backend->control);
+    batch_add_primaries(&batch, CALL_REPEATABLE | CALL_HASTY, "INFO stats");
+    batch_run(&batch);
+    int64_t count = 0;
+    for (size_t i = 0; i < batch.count; i++)
+        count +=
+            (uint32_t)number(resp_peek(batch_reply(&batch, i)).text, "total_commands_processed");
+    batch_deinit(&batch);
+    return count;
+}
+
 void info_purge(struct backend *backend)
 {
     struct batch batch;

@@ -24,6 +24,8 @@ MUST_CHECK bool info_read(struct backend *backend, int db, struct cluster_info *
 void info_deinit(struct cluster_info *info);
 /* Fails if some primary may evict any key. `what` is what would be lost. */
 MUST_CHECK bool info_refuse_eviction(struct backend *backend, const char *what, struct error *err);
+/* How many commands the primaries have run, or those of them that answer. Asking is one more. */
+int64_t info_count_commands(struct backend *backend);
 /* Asks every primary's allocator to give free pages back. Best effort: it may be forbidden. */
 void info_purge(struct backend *backend);
 /* Purges, and reads once the resident sizes can show that. */

@@ -17,7 +17,7 @@ struct keyscan {
     VEC(struct slice) keys; /* of the last round; they last until the next */
 };
 
-/* `count` is SCAN's COUNT. */
+/* `count` is SCAN's COUNT. It and the glob may be changed between rounds. */
 void keyscan_init(struct keyscan *scan, struct backend *backend, struct lane *lane,
                   struct slice glob, int64_t count);
 void keyscan_deinit(struct keyscan *scan);

@@ -1,5 +1,7 @@
 #include "catalog/governor.h"
 
+#include <unistd.h>
+
 #include "base/clock.h"
 #include "base/units.h"
 
@@ -10,6 +12,12 @@ enum {
     RSS_LAG = 4 << 20,
 
     SLEEP_US = 100 * 1000,
+
+    LISTEN_EVERY_MS = 250,
+    LISTEN_US = 2000,
+    /* A client's command waits for a whole portion, so this keeps one well under a millisecond. */
+    PORTIONS_IN_COMPANY = 4,
+    LONGEST_REST_US = 5000,
 };
 
 int64_t governor_limit(const struct governor *governor, const struct cluster_info *info,
@@ -84,8 +92,38 @@ static bool check(struct governor *governor, struct error *err)
                 units_size(governor_limit(governor, &governor->info, node)).text);
 }
 
+/* Whether the primaries run any command while the tool itself is silent for a moment. */
+static bool hears_others(struct backend *backend)
+{
+    int64_t before = info_count_commands(backend);
+    usleep(LISTEN_US);
+    return info_count_commands(backend) - before > (int64_t)backend->primaries.count;
+}
+
+int64_t governor_portion(const struct governor *governor, int64_t most)
+{
+    return governor->in_company ? most / PORTIONS_IN_COMPANY : most;
+}
+
+void governor_make_way(struct governor *governor)
+{
+    if (governor->rate)
+        return;
+    /* The loop's timers are too coarse for this. */
+    if (governor->in_company)
+        usleep((useconds_t)MIN_OF(clock_us() - governor->working_since_us, LONGEST_REST_US));
+    if (clock_ms() >= governor->next_listen_ms) {
+        /* It takes two hearings to change its mind, since even idle proxies send a few commands. */
+        if (hears_others(governor->backend) != governor->in_company)
+            governor->in_company = hears_others(governor->backend);
+        governor->next_listen_ms = clock_ms() + LISTEN_EVERY_MS;
+    }
+    governor->working_since_us = clock_us();
+}
+
 bool governor_breathe(struct governor *governor, int64_t moved, struct error *err)
 {
+    governor_make_way(governor);
     governor->progress->done += moved;
     governor->progress->show(governor->progress);
     if (governor->rate) {

@@ -1,5 +1,6 @@
-/* Keeps a tool that moves keys from harming the server: holds it to a rate, pauses it while a node
- * has forked, and stops it before resident memory passes the limit. It waits. */
+/* Keeps a tool that moves keys from harming the server: holds it to a rate or has it make way for
+ * other clients, pauses it while a node has forked, and stops it before resident memory passes the
+ * limit. It waits. */
 #pragma once
 
 #include "backend/info.h"
@@ -13,17 +14,22 @@ struct progress {
 
 struct governor {
     struct backend *backend;
-    int64_t rate;    /* keys a second, or 0 */
+    int64_t rate;    /* keys a second, or 0 for as many as other clients leave room for */
     int64_t max_rss; /* bytes on each node, or 0 for what the server's machine allows */
     struct progress *progress;
 
     struct cluster_info info;
-    int64_t next_check_ms, next_purge_ms, free_at_us;
+    int64_t next_check_ms, next_purge_ms, next_listen_ms, free_at_us, working_since_us;
+    bool in_company; /* other clients are sending commands */
 };
 
 /* The limit in force for one of `info`'s nodes, or 0 if none can be told. */
 int64_t governor_limit(const struct governor *governor, const struct cluster_info *info,
                        const struct node_info *node);
-/* Accounts for `moved` keys, and waits as long as is needed. */
+/* How much to ask of a node at once, of `most` that would suit one with no other clients. */
+int64_t governor_portion(const struct governor *governor, int64_t most);
+/* Between two rounds of work, rests if other clients need the server. */
+void governor_make_way(struct governor *governor);
+/* The same, and it accounts for `moved` keys, and waits as long as is needed. */
 MUST_CHECK bool governor_breathe(struct governor *governor, int64_t moved, struct error *err);
 void governor_deinit(struct governor *governor);

@@ -50,7 +50,11 @@ static bool check_database(struct backend *backend, int db, int64_t most_keys,
     bool sound = true, showing = onlooker && onlooker->db == db;
     keyscan_init(&scan, backend, backend_own_lane(backend, db, false), SLICE(""), SCAN_COUNT);
     for (int64_t seen = 0; sound && seen < most_keys && !keyscan_finished(&scan);
-         seen += SCAN_COUNT) {
+         seen += scan.count) {
+        if (onlooker) {
+            governor_make_way(onlooker->governor);
+            scan.count = governor_portion(onlooker->governor, SCAN_COUNT);
+        }
         buf_set(&scan.glob, showing ? SLICE("*") : SLICE(RESERVED_PREFIX "*"));
         sound = keyscan_next(&scan, err);
         VEC_FOREACH (key, scan.keys) {

@@ -1,7 +1,7 @@
 /* Making sure that no application has keys under keyfold's prefix, which the proxy would hide. */
 #pragma once
 
-#include "backend/backend.h"
+#include "catalog/governor.h"
 
 /* Whether a key has the shape of keyfold's own: kf:KIND:{tag}..., of a kind that it uses. */
 bool prefix_is_own(struct slice key);
@@ -11,6 +11,7 @@ struct prefix_onlooker {
     bool (*see)(void *context, struct slice key); /* false: it wants no more */
     void *context;
     bool refuses_buckets; /* there is no rule that one could belong to */
+    struct governor *governor;
 };
 
 /* Scans every database, and stops after about `most_keys` on each node. `onlooker` may be NULL.

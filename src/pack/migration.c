@@ -72,6 +72,9 @@ static bool breathe(struct pace *pace, int64_t moved, struct error *err)
     progress->total = MAX_OF(progress->total, progress->done + moved);
     let_go(run);
     run->stopped = !governor_breathe(&run->governor, moved, err) || !hold_on(run, err);
+    if (!run->migration->rate)
+        pace->round_keys = (size_t)governor_portion(&run->governor, ROUND_KEYS);
+    pace->scan_count = governor_portion(&run->governor, SCAN_COUNT);
     return !run->stopped;
 }
 
@@ -232,7 +235,8 @@ static bool check_prefix(struct run *run, struct error *err)
     return catalog_has_kind(run->watch->current, RULE_PACK) ||
            prefix_check_unused(backend, INT64_MAX,
                                &(struct prefix_onlooker){run->rule->db, gather, run,
-                                                         !run->watch->current->rules.count},
+                                                         !run->watch->current->rules.count,
+                                                         &run->governor},
                                err);
 }
 

@@ -26,6 +26,7 @@ static bool scan(struct surveyor *surveyor, struct slice glob,
     keyscan_init(&keys, surveyor->survey->backend, surveyor->lane, glob, pace->scan_count);
     bool sound = true;
     while (sound && !keyscan_finished(&keys)) {
+        keys.count = pace->scan_count;
         sound = keyscan_next(&keys, err);
         for (size_t i = 0; sound && i < keys.keys.count; i++)
             sound = visit(surveyor, keys.keys.items[i], err);

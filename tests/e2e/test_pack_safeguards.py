@@ -1,8 +1,9 @@
 """What pack checks before it moves keys, and what proxies keep from changing afterwards."""
 
-from harness import OK, QUEUED
+from harness import OK, QUEUED, wait_until
 from harness.packed import numbered, serve_packed, store
 from harness.storage import CATALOGS, assert_serves, fill, native_keys
+from harness.traffic import Traffic
 from harness.wire import is_error
 
 LIBRARY = "#!lua name=lib\nredis.register_function('one', function() return 1 end)"
@@ -78,3 +79,18 @@ def test_the_last_unpack_leaves_function_libraries_as_they_were_loaded(keyfold, 
         keyfold.unpack(redis)
         assert client("FCALL", "one", 0) == 1
     assert redis.must("FUNCTION", "LIST", "WITHCODE") == loaded
+
+
+def test_pack_asks_for_less_at_once_while_others_use_the_server(keyfold, start_redis):
+    redis = start_redis(slowlog_log_slower_than=0, slowlog_max_len=10**6)
+    fill(redis, numbered(100).items())
+
+    def counts_scanned():
+        redis.must("SLOWLOG", "RESET")
+        keyfold.pack(redis, dry_run=True)
+        commands = [entry[3] for entry in redis.must("SLOWLOG", "GET", -1)]
+        return {int(words[-1]) for words in commands if words[0] == b"SCAN" and words[3] == b"*"}
+
+    assert max(counts_scanned()) == 2000
+    with Traffic((redis, lambda client: client.must("DEBUG", "SLEEP", 0.001))):
+        wait_until(lambda: 500 in counts_scanned(), "pack to hear the other client")
