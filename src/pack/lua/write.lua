@@ -9,7 +9,7 @@
 -- result: one value a write. An array says that it did not run: {STALE | FULL | AGAIN, header}.
 --         Or, for 'P', a lone 1 that stands for them all.
 --#include backend/lua/include/keys.lua
-local count, done = (#args - 1) / 3, 0
+local count, finished = (#args - 1) / 3, 0
 -- One call settles, for the usual batch, that none of its keys is native.
 local none_native = count <= 1000 and redis.pcall('EXISTS', unpack(keys, 1, count)) == 0
 
@@ -26,12 +26,12 @@ local function put(into, at)
     return 1
 end
 
--- Most runs end here, and are spared making the functions below, which costs as much as two writes.
+-- Most runs end here, and so do not make the functions below, which takes as long as five writes.
 if none_native and string.sub(args[1], 1, 1) == 'P' then
-    while done < count and put(keys[count + done + 1], 3 * done + 2) do
-        done = done + 1
+    while finished < count and put(keys[count + finished + 1], 3 * finished + 2) do
+        finished = finished + 1
     end
-    if done == count then
+    if finished == count then
         return 1
     end
 end
@@ -360,7 +360,7 @@ for i = 1, count do
         bucket = keys[next_bucket]
     end
 
-    if i <= done then
+    if i <= finished then
         result = 1
     elseif turned_away and turned_away[key] then
         result = {AGAIN, false}
