@@ -15,17 +15,44 @@
 #include "proxy/verbs.h"
 #include "resp/write.h"
 
-enum { SPARE_REQUESTS = 4096, KEPT_BYTES = 4096, KEPT_ITEMS = 128, LARGE_REPLY = 64 << 10 };
+enum {
+    SPARE_REQUESTS = 4096,
+    KEPT_BYTES = 4096,
+    KEPT_ITEMS = 128,
+    CACHE_LINE = 64,
+    LARGE_REPLY = 64 << 10
+};
 
 static void on_job_end(struct job *job, enum job_end end);
 static void run_held(struct request *request);
 
+/* With hundreds in flight, a request has left the processor's cache by the time that it is needed
+ * again, and waiting for it would take longer than all the work done on it. */
+static void prefetch(const struct request *request)
+{
+    for (size_t at = 0; at < sizeof(*request); at += CACHE_LINE)
+        __builtin_prefetch((const char *)request + at, 1);
+}
+
+static struct request *take_spare(struct worker *worker)
+{
+    struct request **spares = worker->spare_requests.items;
+    size_t left = --worker->spare_requests.count;
+    if (left >= 2) {
+        const struct job *next = &spares[left - 1]->job;
+        const void *buffers[] = {next->request.raw.ptr, next->request.args.items, next->keys.items};
+        for (size_t i = 0; i < COUNT_OF(buffers); i++)
+            __builtin_prefetch(buffers[i], 1);
+        prefetch(spares[left - 2]);
+    }
+    return spares[left];
+}
+
 struct request *request_new(struct client *client)
 {
     struct worker *worker = client->worker;
-    struct request *request = worker->spare_requests.count
-                                  ? worker->spare_requests.items[--worker->spare_requests.count]
-                                  : mem_new(sizeof(*request));
+    struct request *request =
+        worker->spare_requests.count ? take_spare(worker) : mem_new(sizeof(*request));
     memset(&request->client, 0, sizeof(*request) - offsetof(struct request, client));
     request->client = client;
     request->started_us = worker->meters ? clock_us() : 0;
@@ -143,6 +170,8 @@ static void note_writes(struct request *request)
 static void finish(struct request *request, struct slice reply)
 {
     struct client *client = request->client;
+    if (request->next)
+        prefetch(request->next);
     if (request->flight.leader && order_overtook(request))
         return;
     if (client->worker->meters && !request->parent)
