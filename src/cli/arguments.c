@@ -1,6 +1,7 @@
 #include <getopt.h>
 #include <stdio.h>
 
+#include "base/shell.h"
 #include "base/suggest.h"
 #include "base/units.h"
 #include "cli/cli.h"
@@ -229,4 +230,25 @@ void arguments_deinit(struct arguments *arguments)
     bag_deinit(&arguments->source.overrides);
     bag_deinit(&arguments->excludes);
     bag_deinit(&arguments->allowed_direct);
+}
+
+void arguments_repeat_settings(const struct arguments *arguments, struct buf *line)
+{
+    const struct bag *settings = &arguments->source.overrides;
+    if (arguments->source.file) {
+        buf_add(line, SLICE(" --config"));
+        shell_add_word(line, slice_of(arguments->source.file));
+    }
+    for (size_t i = 0; i < bag_count(settings); i += 2) {
+        struct slice name = bag_at(settings, i);
+        if (slice_is(name, "redis"))
+            continue;
+        buf_add(line, SLICE(" --"));
+        for (size_t at = 0; at < name.len; at++)
+            buf_add_byte(line, name.ptr[at] == '_' ? '-' : name.ptr[at]);
+        if (slice_is(name, "sentinel_password"))
+            buf_add(line, SLICE(" \"$SENTINEL_PASSWORD\""));
+        else
+            shell_add_word(line, bag_at(settings, i + 1));
+    }
 }

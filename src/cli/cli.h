@@ -75,6 +75,9 @@ extern const struct subcommand serve_subcommand, analyze_subcommand, doctor_subc
 int arguments_parse(struct arguments *arguments, const struct subcommand *subcommand, int argc,
                     char **argv);
 void arguments_deinit(struct arguments *arguments);
+/* Appends --config and the settings that were given as flags, for a shell, so that a suggested
+ * command runs as this one did. It leaves out --redis, and shows no password. */
+void arguments_repeat_settings(const struct arguments *arguments, struct buf *line);
 
 /* Runs a subcommand's `work`, reports its failure if it fails, and returns the exit status. */
 int tool_run(const struct subcommand *subcommand, const struct arguments *arguments);

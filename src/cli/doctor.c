@@ -120,16 +120,25 @@ static void print_diagnosis(const struct diagnosis *diagnosis)
 static bool doctor(struct tool *tool, const struct arguments *arguments, UNUSED struct error *err)
 {
     struct diagnosis diagnosis = {0};
-    doctor_diagnose(tool->station.backend,
-                    (struct doctor_options){&arguments->allowed_direct, &tool->settings.queues,
-                                            arguments->source.file, arguments->max_rss},
-                    &diagnosis);
+    const struct settings *settings = &tool->settings;
+    struct buf flags = {0};
+    arguments_repeat_settings(arguments, &flags);
+    struct doctor_options options = {
+        .allowed_direct = &arguments->allowed_direct,
+        .queues = &settings->queues,
+        .max_rss = arguments->max_rss,
+        .tls = {settings->redis_cert, settings->redis_key, settings->redis_ca},
+        .flags = buf_slice(&flags),
+        .has_config = arguments->source.file,
+    };
+    doctor_diagnose(tool->station.backend, options, &diagnosis);
     if (tool->json)
         report_json(diagnosis_json(&diagnosis));
     else
         print_diagnosis(&diagnosis);
     tool->unhealthy = diagnosis.findings.count;
     diagnosis_deinit(&diagnosis);
+    buf_deinit(&flags);
     return true;
 }
 

@@ -27,7 +27,7 @@ void check_lag(struct exam *exam, const struct holding *holding)
     remedy_say(finding,
                "Until then the changes are only in Redis. To save them from here, or see "
                "SQL's error%s:",
-               exam->options.config_file ? "" : ", add the proxies' --config to this");
+               exam->options.has_config ? "" : ", add the proxies' --config to this");
     remedy_keyfold(finding, exam, exam->backend->options.target->db, "flush");
 }
 

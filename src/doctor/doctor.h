@@ -8,11 +8,15 @@
 #include "base/bag.h"
 #include "queue/policy.h"
 
+/* It owns nothing. */
 struct doctor_options {
     const struct bag *allowed_direct; /* globs */
     const struct queue_policies *queues;
-    const char *config_file; /* to repeat in remedies; may be NULL */
-    int64_t max_rss;         /* bytes on each node, or 0 for what its machine allows */
+    int64_t max_rss; /* bytes on each node, or 0 for what its machine allows */
+    /* For the commands in remedies. */
+    struct tls_files tls;
+    struct slice flags; /* keyfold's other than --redis, ready for a shell, each after a space */
+    bool has_config;    /* --config is among them */
 };
 
 /* The texts are printable ASCII. Each line of a remedy is a paragraph or, behind DOCTOR_COMMAND, a
@@ -23,6 +27,7 @@ struct finding {
     const char *kind;
     const struct node *node; /* NULL if it concerns no one node */
     struct buf evidence, remedy;
+    struct tls_files tls; /* the options' */
 };
 
 /* A check that could not be made, or not in full. */

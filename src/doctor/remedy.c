@@ -14,7 +14,7 @@
 struct finding *found(struct exam *exam, const struct node *node, const char *evidence, ...)
 {
     struct diagnosis *diagnosis = exam->diagnosis;
-    struct finding finding = {.kind = exam->kind, .node = node};
+    struct finding finding = {.kind = exam->kind, .node = node, .tls = exam->options.tls};
     ADD_FORMATTED(&finding.evidence, evidence);
     VEC_PUSH(diagnosis->findings, finding);
     return &diagnosis->findings.items[diagnosis->findings.count - 1];
@@ -42,31 +42,6 @@ struct rule_title rule_title(const struct rule *rule)
 }
 
 /* Words */
-
-static void add_quoted(struct buf *out, struct slice word)
-{
-    bool bare = word.len, plain = true;
-    for (size_t i = 0; i < word.len; i++) {
-        unsigned char byte = (unsigned char)word.ptr[i];
-        bare &= isalnum(byte) || slice_has_byte(SLICE("+-./:@_,"), (char)byte);
-        plain &= isprint(byte) && byte != '\'';
-    }
-    buf_add(out, slice_of(bare ? "" : plain ? "'" : "$'"));
-    for (size_t i = 0; i < word.len; i++) {
-        unsigned char byte = (unsigned char)word.ptr[i];
-        if (plain || (isprint(byte) && byte != '\'' && byte != '\\'))
-            buf_add_byte(out, byte);
-        else
-            buf_printf(out, "\\x%02x", byte);
-    }
-    buf_add(out, slice_of(bare ? "" : "'"));
-}
-
-void shell_add_word(struct buf *out, struct slice word)
-{
-    buf_add_byte(out, ' ');
-    add_quoted(out, word);
-}
 
 void remedy_flag(struct finding *finding, const char *flag, struct slice value)
 {
@@ -98,7 +73,7 @@ static void add_url(struct buf *out, const struct target *target, int db)
         buf_printf(&rest, "/%s", target->sentinel_name);
     if (db)
         buf_printf(&rest, "/%d", db);
-    add_quoted(out, buf_slice(&rest));
+    shell_add_quoted(out, buf_slice(&rest));
     buf_deinit(&rest);
 }
 
@@ -110,12 +85,26 @@ static struct buf *begin_line(struct finding *finding, const char *start)
     return &finding->remedy;
 }
 
+static void add_tls_flags(struct finding *finding, const struct node *node)
+{
+    struct tls_files files = finding->tls;
+    buf_add(&finding->remedy, SLICE(" --tls"));
+    if (!address_is_numeric(&node->tls_name))
+        remedy_flag(finding, "--sni", slice_of(node->tls_name.host));
+    if (files.ca)
+        remedy_flag(finding, "--cacert", slice_of(files.ca));
+    if (files.cert) {
+        remedy_flag(finding, "--cert", slice_of(files.cert));
+        remedy_flag(finding, "--key", slice_of(files.key ? files.key : files.cert));
+    }
+}
+
 static struct buf *begin_redis_cli(struct finding *finding, const struct node *node)
 {
     const struct target *target = node->backend->options.target;
     struct buf *out = begin_line(finding, DOCTOR_COMMAND "redis-cli");
     if (target->tls)
-        buf_add(out, SLICE(" --tls"));
+        add_tls_flags(finding, node);
     if (!slice_equal(buf_slice(&target->user), SLICE("default")))
         remedy_flag(finding, "--user", buf_slice(&target->user));
     return out;
@@ -148,8 +137,7 @@ void remedy_keyfold(struct finding *finding, const struct exam *exam, int db, co
     struct buf *out = begin_line(finding, DOCTOR_COMMAND "keyfold");
     buf_printf(out, " %s --redis ", words);
     add_url(out, exam->backend->options.target, db);
-    if (exam->options.config_file)
-        remedy_flag(finding, "--config", slice_of(exam->options.config_file));
+    buf_add(out, exam->options.flags);
 }
 
 void remedy_everywhere(struct finding *finding, const struct exam *exam, struct slice command)

@@ -2,6 +2,7 @@
  * examined; they take its password from $REDISCLI_AUTH. */
 #pragma once
 
+#include "base/shell.h"
 #include "doctor/exam.h"
 
 /* Adds a finding of the check under way, which lasts until the next. `node` may be NULL. */
@@ -26,9 +27,6 @@ void remedy_config(struct finding *finding, const struct chart *chart, const cha
 /* These go on with the last command. The operand comes last. */
 void remedy_flag(struct finding *finding, const char *flag, struct slice value);
 void remedy_operand(struct finding *finding, struct slice operand);
-
-/* Appends a space, and any bytes as one word for bash. */
-void shell_add_word(struct buf *out, struct slice word);
 
 /* "the pack rule 'p:*'". The text lives until the end of the expression. */
 struct rule_title {

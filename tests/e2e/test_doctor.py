@@ -351,6 +351,22 @@ def test_a_move_counts_as_unfinished_only_once_its_tool_has_gone(keyfold, redis,
     doctor.finds()
 
 
+def test_remedies_use_the_tls_files_that_it_was_given(keyfold, start_redis, authority, doctor_of):
+    redis, identity = start_redis(tls=authority), authority.issue("keyfold")
+    doctor = doctor_of(redis)
+    doctor.flags.update(redis_ca=authority.cert, redis_cert=identity.cert, redis_key=identity.key)
+    redis.must("MSET", "a", 1, "b", 2)
+    keyfold.report(redis, "spread", "unused", **doctor.flags)
+    redis.must("CONFIG", "SET", "maxmemory", "1gb", "maxmemory-policy", "allkeys-lru",
+               "tls-auth-clients", "yes")
+    findings = doctor.report()["findings"]
+    assert all(f"    {program} " in "".join(finding["remedy"] for finding in findings)
+               for program in ("redis-cli", "keyfold"))
+    for finding in findings:
+        doctor.follow(finding)
+    doctor.finds()
+
+
 def test_rules_that_match_nothing(site, keyfold, doctor_of):
     redis = site.backend
     doctor = doctor_of(redis)
