@@ -103,6 +103,11 @@ static void check_sort_pattern(struct request *request, struct slice text, int d
     if (key_is_reserved(head))
         resp_add_error(&request->job.reply, "ERR keyfold: keys that start with " RESERVED_PREFIX
                                             " are reserved for keyfold");
+    else if (request->job.catalog->rules.count && slice_starts(SLICE(RESERVED_PREFIX), head))
+        resp_add_error(&request->job.reply,
+                       "ERR keyfold: the SORT pattern '%s' could reach the reserved keys that "
+                       "start with " RESERVED_PREFIX "; give it a prefix",
+                       quote(text).text);
     VEC_FOREACH (rule, request->job.catalog->rules)
         if (!request->job.reply.len && !(of_hashes && rule->kind == RULE_PACK) &&
             rule_applies(rule, db) && rule_overlaps(rule, reach))

@@ -54,6 +54,21 @@ def test_an_arrow_before_the_star_does_not_make_a_sort_pattern_one_of_hashes(red
     assert is_error(client("EVAL", script, 1, "list"), "ERR keyfold: ")
 
 
+def test_no_sort_pattern_reads_keyfolds_own_keys(keyfold, redis):
+    client = keyfold.serve(redis).client()
+    client.pipeline([("RPUSH", "names", "plain"), ("SET", "plain", "v")])
+    assert client("SORT", "names", "ALPHA", "GET", "*") == [b"v"]
+    client.must("KF.SCHEDULE", "q", "job", "IN", 10**6, "payload")
+    client.must("RPUSH", "names", *(key[cut:] for key in redis.keys("kf:*") for cut in range(4)))
+    script = "return redis.call('SORT', KEYS[1], 'ALPHA', unpack(ARGV))"
+    for pattern in ("*", "*->job", "k*", "kf*->job", "kf:*", "kf:j*->job"):
+        for option in ("BY", "GET"):
+            assert is_error(client("SORT_RO", "names", "ALPHA", option, pattern), "reserved")
+            assert is_error(client("EVAL", script, 1, "names", option, pattern), "reserved")
+    assert not any(client.must("SORT", "names", "ALPHA", "GET", "key:*"))
+    assert not any(client.must("EVAL", script, 1, "names", "GET", "key:*"))
+
+
 def test_on_a_lone_server_a_job_is_stored_before_its_name_is_queued(keyfold, redis):
     # A new proxy does not know that this bucket has split, so its SET takes several round trips.
     fill(redis, numbered(1000, b"job:{t}").items())

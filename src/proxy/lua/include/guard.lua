@@ -53,17 +53,19 @@ local function kf_guard(real, declared_keys, policy, source)
                'declare it, or leave it native with keyfold pack --exclude'
     end
 
-    local function may_reach(sort_pattern)
+    local function check_sort(sort_pattern)
         local head = string.match(sort_pattern, '^([^*]*)%*')
-        if not head or string.sub(head, 1, 3) == 'kf:' then
-            return head
+        if not head then
+            return nil
+        elseif string.sub(head, 1, 3) == string.sub('kf:', 1, #head) then
+            return "a SORT pattern in the script could reach the reserved keys that start with kf:"
         end
         for _, rule in ipairs(rules) do
             if rule.db == db and
                 not (rule.kind == 'packed' and string.find(sort_pattern, '%*.*%->.')) and
                 string.sub(head, 1, #rule.prefix) == string.sub(rule.prefix, 1, #head) then
                 kind_found = rule.kind
-                return true
+                return refusal(sort_pattern)
             end
         end
     end
@@ -81,8 +83,11 @@ local function kf_guard(real, declared_keys, policy, source)
             local option, value = string.lower(words[i]), words[i + 1]
             if name == 'copy' and option == 'db' and is_unsafe(words[3], tonumber(value)) then
                 return refusal(words[3])
-            elseif name ~= 'copy' and (option == 'by' or option == 'get') and may_reach(value) then
-                return refusal(value)
+            end
+            local cause = name ~= 'copy' and (option == 'by' or option == 'get') and
+                          check_sort(value)
+            if cause then
+                return cause
             end
         end
     end
