@@ -194,7 +194,10 @@ static void on_loaded(struct vigil *vigil)
 static void load_missing(struct job *job, struct slice positions)
 {
     struct persist_job *plan = persist_job(job);
-    plan->vigil = (struct vigil){.error = &job->reply, .done = on_loaded, .owner = job};
+    /* Without room in the backlog it would be refused, and leave them in Redis. */
+    bool deletes = plan->verb.effect == EFFECT_DELETES && plan->counted;
+    plan->vigil =
+        (struct vigil){.deletes = deletes, .error = &job->reply, .done = on_loaded, .owner = job};
     for (const struct job_key *key; (key = take_key(job, &positions));)
         load_await(plan->local, binding_at(job, key), key->name, &plan->vigil);
 }

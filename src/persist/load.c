@@ -14,6 +14,7 @@ struct load {
     struct persist_local *local;
     const struct binding *binding;
     VEC(struct vigil *) vigils;
+    bool deletes; /* one of them does */
     struct batch batch;
     struct timer poll;
     char token[TOKEN_LEN];
@@ -85,6 +86,11 @@ static void on_fetched(struct task *task)
     batch_start(&load->batch, on_installed);
 }
 
+static const struct script *claim_script(const struct load *load)
+{
+    return load->deletes ? &persist_scripts.freeing_claim : &persist_scripts.claim;
+}
+
 static void on_claimed(struct batch *batch)
 {
     struct load *load = CONTAINER_OF(batch, struct load, batch);
@@ -92,7 +98,11 @@ static void on_claimed(struct batch *batch)
     resp_next(&reply);
     struct slice token = resp_next(&reply).text;
     int64_t age_ms = resp_next(&reply).number;
-    if (token.len != TOKEN_LEN) {
+    /* A deletion may have joined since the claim was sent. */
+    if (resp_is_error(batch_reply(batch, 0)) &&
+        batch_step(batch, 0)->call.script != claim_script(load)) {
+        timer_start(&load->poll, 0);
+    } else if (token.len != TOKEN_LEN) {
         finish(load, batch_first_error(batch));
     } else if (memcmp(token.ptr, load->token, TOKEN_LEN) != 0 && age_ms >= 0 &&
                age_ms < COURTESY_MS) {
@@ -110,7 +120,7 @@ static void on_claimed(struct batch *batch)
 static void claim(struct timer *poll)
 {
     struct load *load = CONTAINER_OF(poll, struct load, poll);
-    struct step *step = add_step(load, &persist_scripts.claim, 1);
+    struct step *step = add_step(load, claim_script(load), 1);
     resp_add_bulk_int(&step->request, NOTE_MS);
     scripts_end(step);
     batch_start(&load->batch, on_claimed);
@@ -130,7 +140,8 @@ void load_await(struct persist_local *local, const struct binding *binding, stru
     } else {
         uint64_t token = random_u64();
         load = mem_new(sizeof(*load));
-        *load = (struct load){.name = name, .local = local, .binding = binding};
+        *load = (struct load){
+            .name = name, .local = local, .binding = binding, .deletes = vigil->deletes};
         memcpy(load->token, &token, TOKEN_LEN);
         batch_init(&load->batch, local->backend,
                    backend_own_lane(local->backend, (int)binding->spec->redis_db, false));
@@ -138,6 +149,7 @@ void load_await(struct persist_local *local, const struct binding *binding, stru
         HASH_ADD_KEYPTR(hh, local->loads, name.ptr, name.len, load);
         claim(&load->poll);
     }
+    load->deletes |= vigil->deletes;
     VEC_PUSH(load->vigils, vigil);
     vigil->pending++;
 }

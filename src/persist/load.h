@@ -8,7 +8,8 @@
 /* Someone who waits for loads. Their end promises nothing: the key has to be tried again. */
 struct vigil {
     size_t pending;
-    struct buf *error;                 /* gets the first error, if it is empty */
+    bool deletes;      /* the keys will not stay, so they may be loaded at maxmemory */
+    struct buf *error; /* gets the first error, if it is empty */
     void (*done)(struct vigil *vigil); /* never inside load_await() */
     void *owner;
 };

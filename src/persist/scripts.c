@@ -17,6 +17,7 @@ __attribute__((constructor)) static void init_scripts(void)
     script_init(&all->write_command, "", lua_persist_run);
     script_init(&all->freeing_command, "allow-oom", lua_persist_run);
     script_init(&all->claim, "", lua_persist_claim);
+    script_init(&all->freeing_claim, "allow-oom", lua_persist_claim);
     script_init(&all->install, "allow-oom", lua_persist_install);
     script_init(&all->pin, "allow-oom", lua_persist_pin);
     script_init(&all->evict, "allow-oom", lua_persist_evict);

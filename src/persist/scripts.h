@@ -8,7 +8,8 @@ enum { TOKEN_LEN = 8, PLACE_KEYS = 3 };
 
 extern struct persist_scripts {
     struct script read_command, write_command, freeing_command; /* all of run.lua */
-    struct script claim, install, pin, evict, adopt;
+    struct script claim, freeing_claim;                         /* both of claim.lua */
+    struct script install, pin, evict, adopt;
     struct script peek, read, settle, hasten, hastened, backlog, discard;
 } persist_scripts;
 

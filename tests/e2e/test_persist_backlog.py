@@ -165,6 +165,23 @@ def test_a_full_redis_refuses_writes_and_still_has_its_backlog_saved(site):
     assert site.backend.keys("kf:w:*") == []
 
 
+def test_a_full_redis_takes_the_deletion_of_keys_that_are_only_in_sql(site):
+    proxy = site.rule().serve()
+    client, reader = proxy.client(), proxy.client()
+    site.insert({str(number): b"v" for number in range(1, 6)})
+    site.backend.must("CONFIG", "SET", "maxmemory", 1)
+    assert client.pipeline([("DEL", "item:1", "item:0"), ("UNLINK", "item:2"), ("GETDEL", "item:3"),
+                            ("GET", "item:1")]) == [1, 1, b"v", None]
+    assert is_error(client("EXPIRE", "item:5", 100), "OOM")
+    # These share a load, which the other command begins.
+    with frozen(proxy.process):
+        reader.send("STRLEN", "item:4")
+        client.send("DEL", "item:4")
+    assert client.read() == 1
+    assert site.saved() == {"5": b"v"}
+    assert site.backend.keys("item:*") == []
+
+
 @pytest.mark.threads
 def test_a_proxy_that_is_told_to_stop_saves_what_it_wrote(site):
     proxy = site.rule().serve()
