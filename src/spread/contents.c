@@ -142,6 +142,16 @@ void whole_read(struct backend *backend, struct job *job)
     read_all(contents_new(backend, job), answer_all);
 }
 
+static void answer_count(struct contents *contents)
+{
+    whole_answer_size(&contents->work, (int64_t)contents->pairs.count);
+}
+
+void whole_count(struct backend *backend, struct job *job)
+{
+    read_all(contents_new(backend, job), answer_count);
+}
+
 /* HRANDFIELD */
 
 static void answer_sample(struct contents *contents, bool repeats)

@@ -86,8 +86,15 @@ void layout_ask_size(struct batch *batch, const struct rule *rule);
 struct extent layout_take_extent(const struct batch *batch, const struct rule *rule);
 /* Takes in the reply of one destination. */
 void extent_add_destination(struct extent *extent, struct slice reply);
-/* The number of fields that clients see. */
+/* The number of fields that clients see, or too many unless it is exact. */
 int64_t extent_size(struct extent extent);
+
+/* Not after a DEL that has closed only some destinations: nothing tells how many of the fields that
+ * had yet to arrive were theirs. */
+static inline bool extent_is_exact(struct extent extent)
+{
+    return !extent.open || !extent.complete || extent.at_origins <= extent.arrived;
+}
 
 static inline int64_t layout_take_size(const struct batch *batch, const struct rule *rule)
 {

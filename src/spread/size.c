@@ -2,10 +2,11 @@
 #include "resp/write.h"
 #include "spread/whole.h"
 
-static void on_measured(struct work *work)
+enum { MOST_COUNTED = 20 * 1000 };
+
+void whole_answer_size(struct work *work, int64_t size)
 {
     struct job *job = work->job;
-    int64_t size = layout_take_size(&work->batch, work->rule);
     if (job_is(job, "hlen"))
         resp_add_int(&job->reply, size);
     else if (job_is(job, "type"))
@@ -17,6 +18,25 @@ static void on_measured(struct work *work)
     else
         resp_add_int(&job->reply, size ? -1 : -2);
     work_finish(work);
+}
+
+static void on_measured(struct work *work)
+{
+    struct job *job = work->job;
+    struct backend *backend = work->batch.backend;
+    struct extent extent = layout_take_extent(&work->batch, work->rule);
+    if (extent_is_exact(extent) || (extent.at_destinations && !job_is(job, "hlen"))) {
+        whole_answer_size(work, extent_size(extent));
+    } else if (MAX_OF(extent.at_origins, extent.at_destinations) <= MOST_COUNTED) {
+        work_free(work);
+        whole_count(backend, job);
+    } else {
+        resp_add_error(&job->reply,
+                       "ERR keyfold: the size of '%s' is unknown while a DEL of it is half done; "
+                       "repeat the DEL, or let the hash finish %s",
+                       quote(layout_key(work->rule)).text, rule_state_name(work->rule));
+        work_finish(work);
+    }
 }
 
 void whole_measure(struct backend *backend, struct job *job)

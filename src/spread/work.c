@@ -10,13 +10,18 @@ void *work_new(size_t size, struct backend *backend, struct job *job)
     return work;
 }
 
-static void end(struct work *work, enum job_end how)
+void work_free(struct work *work)
 {
-    struct job *job = work->job;
     if (work->free_rest)
         work->free_rest(work);
     batch_deinit(&work->batch);
     free(work);
+}
+
+static void end(struct work *work, enum job_end how)
+{
+    struct job *job = work->job;
+    work_free(work);
     job->end(job, how);
 }
 

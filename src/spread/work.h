@@ -18,3 +18,5 @@ void *work_new(size_t size, struct backend *backend, struct job *job);
 void work_run(struct work *work, void (*then)(struct work *work));
 /* Frees it, and ends the job, whose reply has been written. */
 void work_finish(struct work *work);
+/* Leaves the job to other work. */
+void work_free(struct work *work);

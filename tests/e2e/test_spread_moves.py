@@ -7,7 +7,7 @@ import pytest
 
 from harness import key_slot, wait_until
 from harness.servers import SLOTS
-from harness.spread import KEY, PARTITIONS, Mover, contents, scan_fields, store, tokens
+from harness.spread import KEY, PARTITIONS, Mover, contents, scan_fields, store, tag_of, tokens
 from harness.system import frozen
 from harness.traffic import Traffic
 from harness.wire import is_error
@@ -112,6 +112,23 @@ def test_a_del_that_was_cut_short_lets_the_move_end(keyfold, redis):
     assert not deleted & set(left) and len(left) > 0.9 * len(DATA)
     mover.run("spread")
     mover.assert_spread(left)
+
+
+def test_no_size_is_wrong_after_a_del_that_was_cut_short(keyfold, redis):
+    mover = Mover(keyfold, redis, DATA)
+    mover.freeze("spread")
+    rule = mover.rule
+    redis.admin.pipeline(("HSET", f"kf:y:{{{tag_of(slot)}}}:{rule['id']}", "complete", "")
+                         for slot in rule["slots"][:5])
+    left = dict(scan_fields(mover.client))
+    assert mover.client.call("HLEN", KEY) == len(left) < len(DATA)
+    assert mover.client.call("HDEL", KEY, *left) == len(left)
+    assert mover.client.pipeline([("HLEN", KEY), ("EXISTS", KEY), ("TTL", KEY)]) == [0, 0, -2]
+
+    # As if the hash had been large from the start.
+    store(redis.admin, {b"more%d" % number: b"" for number in range(20_000)})
+    assert is_error(mover.client.call("HLEN", KEY), "ERR keyfold: ", "half done")
+    assert mover.client.pipeline([("DEL", KEY), ("HLEN", KEY)]) == [1, 0]
 
 
 def test_hscan_misses_nothing_when_a_move_begins_or_ends(keyfold, redis):
