@@ -196,6 +196,19 @@ static struct pattern *pattern_for(struct slice key, struct error *err)
     return pattern;
 }
 
+static bool exclude(struct rule *packer, struct slice text, struct error *err)
+{
+    size_t kept = 0;
+    VEC_FOREACH (pattern, packer->leaving) {
+        if (slice_equal(pattern_text(*pattern), text))
+            pattern_free(*pattern);
+        else
+            packer->leaving.items[kept++] = *pattern;
+    }
+    packer->leaving.count = kept;
+    return pattern_list_add(&packer->excludes, text, err);
+}
+
 /* A hash is not packed, so a pack rule can simply leave it out. A key that is not there might be.
  */
 static bool draft_rule(struct run *run, struct error *err)
@@ -213,13 +226,37 @@ static bool draft_rule(struct run *run, struct error *err)
                     quote(pattern_text(other->pattern)).text,
                     other->kind == RULE_PACK ? ". Give the hash a field first" : "");
     struct pattern *pattern = pattern_for(key, err);
-    bool sound =
-        pattern && (!other || pattern_list_add(&other->excludes, pattern_text(pattern), err));
+    bool sound = pattern && (!other || exclude(other, pattern_text(pattern), err));
     run->copy.rule = run->rule = catalog_add(run->own, RULE_SPREAD);
     run->rule->state = RULE_FILLING;
     run->rule->db = run->move->db;
     run->rule->pattern = pattern;
     return sound && partitions_choose(run->watch->backend, &run->rule->slots, err);
+}
+
+/* A client could yet replace the hash with a string, which would be packed, and then hidden by the
+ * exclude. So first every proxy stops packing the key while it still looks for it in both places,
+ * and the rule is drafted again from what the key is then. */
+static bool stop_packing(struct run *run, struct error *err)
+{
+    struct move *move = run->move;
+    const struct rule *other = catalog_rule_for(run->watch->current, move->db, move->key);
+    if (!other || other->kind != RULE_PACK)
+        return true;
+    struct catalog *next = catalog_clone(run->watch->current);
+    struct rule *packer = catalog_rule_by_id(next, other->id);
+    struct quoted name = quote(pattern_text(packer->pattern));
+    if (!pattern_list_add(&packer->leaving, pattern_text(run->rule->pattern), err)) {
+        catalog_free(next);
+        return false;
+    }
+    if (!watch_publish(run->watch, next, err))
+        return false;
+    take_current(run);
+    return draft_rule(run, err) || FAIL(err,
+                                        "%s. It has changed meanwhile; `keyfold pack '%s'` "
+                                        "finishes leaving it out of that rule",
+                                        err->text, name.text);
 }
 
 /* Only for show, so that nothing which is wrong with the key can keep a move from ending. */
@@ -247,7 +284,7 @@ static bool begin_spreading(struct run *run, struct error *err)
     if (ttls)
         return FAIL(err, "'%s' " FIELD_TTLS ", which a spread hash cannot keep",
                     quote(move->key).text);
-    return move->dry_run || (watch_await_followers(run->watch, err) &&
+    return move->dry_run || (watch_await_followers(run->watch, err) && stop_packing(run, err) &&
                              watch_publish(run->watch, catalog_clone(run->own), err));
 }
 

@@ -5,11 +5,12 @@ import re
 import pytest
 
 from differential.commands import EXEMPT, data_commands
-from harness import OK, QUEUED, Simple
+from harness import OK, QUEUED, Simple, wait_until
 from harness.keyfold import ROOT
 from harness.servers import CLIENT_NAME
 from harness.spread import KEY, PARTITIONS, Mover, contents, store, tokens
 from harness.storage import snapshot
+from harness.system import frozen
 from harness.wire import NULL_ARRAY, is_error
 
 DATA = tokens(300)
@@ -188,6 +189,23 @@ def test_a_hash_under_a_pack_rule_is_left_out_of_it(keyfold, redis, mover):
     mover.assert_spread(DATA)
     mover.run("gather")
     assert contents(redis.admin) == contents(mover.client) == DATA
+
+
+def test_a_string_that_replaces_the_hash_at_the_last_moment_is_not_lost(keyfold, redis, mover):
+    keyfold.pack(redis, "dev*")
+    late, epoch = mover.other.client(), mover.catalog["epoch"]
+    late.must("PING")
+    # This proxy takes the writes before it hears of the new rules.
+    with frozen(mover.other.process):
+        tool = mover.start("spread")
+        wait_until(lambda: mover.catalog["epoch"] > epoch, "the tool to publish")
+        late.send("DEL", KEY)
+        late.send("SET", KEY, "string")
+    assert [late.read(), late.read()] == [1, OK]
+    assert "keyfold pack 'dev*'" in tool.wait(1).json["error"]
+    assert mover.client.call("GET", KEY) == b"string"
+    keyfold.pack(redis, "dev*")
+    assert redis.must("GET", KEY) == b"string"
 
 
 def test_a_name_is_no_pattern_and_has_one_database(keyfold, redis, proxy):
