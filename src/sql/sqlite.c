@@ -210,23 +210,24 @@ static enum sql_result create(struct sql *sql, struct error *err)
 }
 
 /* Cell n is parameter n + 1. After the cells come the id as an integer and as a blob, for a column
- * with no affinity may hold it as either. OR ABORT overrides a table's ON CONFLICT REPLACE. */
+ * with no affinity may hold it as either. OR ABORT overrides a table's ON CONFLICT REPLACE.
+ * Without `t.`, SQLite would take the quoted name of a column that has gone for a string. */
 static void add_statement(struct buf *text, const struct sql *sql, enum sql_statement statement)
 {
     const char *id = sql->columns[0].name;
     if (statement == SQL_UPSERT) {
-        buf_printf(text, "UPDATE OR ABORT %s SET ", sql->name);
+        buf_printf(text, "UPDATE OR ABORT %s AS t SET ", sql->name);
         sql_add_columns(text, sql, 1, "@ = ?#", ", ");
     } else if (statement == SQL_SELECT) {
         buf_add(text, SLICE("SELECT "));
-        sql_add_columns(text, sql, 0, "@", ", ");
-        buf_printf(text, " FROM %s", sql->name);
+        sql_add_columns(text, sql, 0, "t.@", ", ");
+        buf_printf(text, " FROM %s AS t", sql->name);
     } else if (statement == SQL_FIND) {
-        buf_printf(text, "SELECT %s FROM %s", id, sql->name);
+        buf_printf(text, "SELECT t.%s FROM %s AS t", id, sql->name);
     } else {
-        buf_printf(text, "DELETE FROM %s", sql->name);
+        buf_printf(text, "DELETE FROM %s AS t", sql->name);
     }
-    buf_printf(text, " WHERE %s IN (?1, ?%zu, ?%zu)", id, sql->width + 1, sql->width + 2);
+    buf_printf(text, " WHERE t.%s IN (?1, ?%zu, ?%zu)", id, sql->width + 1, sql->width + 2);
     if (statement == SQL_UPSERT)
         buf_printf(text, " RETURNING %s", id);
 }

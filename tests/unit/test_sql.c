@@ -298,6 +298,24 @@ TEST(a_dropped_table_is_no_fault_of_the_rows)
     sql_close(sql);
 }
 
+TEST(the_name_of_a_column_that_has_gone_is_not_taken_for_text)
+{
+    const char *changes[] = {"ALTER TABLE t RENAME v TO w", "ALTER TABLE t RENAME id TO k"};
+    for (size_t i = 0; i < COUNT_OF(changes); i++) {
+        given("CREATE TABLE t (id PRIMARY KEY, v); INSERT INTO t VALUES ('a', 1)");
+        struct sql *sql = open_table();
+        execute(changes[i]);
+        struct bag ids = {0};
+        struct sql_rows rows = {0};
+        bag_add(&ids, SLICE("a"));
+        assert_false(sql_select(sql, &ids, &rows, &err));
+        assert_mentions(err.text, "no such column");
+        sql_rows_deinit(&rows);
+        bag_deinit(&ids);
+        sql_close(sql);
+    }
+}
+
 TEST(one_session_has_the_locks_until_it_ends)
 {
     given("CREATE TABLE t (id PRIMARY KEY, v)");
@@ -327,6 +345,7 @@ int main(void)
         cmocka_unit_test(reals_read_back_whole),
         cmocka_unit_test(a_rejected_row_holds_up_no_other),
         cmocka_unit_test(a_dropped_table_is_no_fault_of_the_rows),
+        cmocka_unit_test(the_name_of_a_column_that_has_gone_is_not_taken_for_text),
         cmocka_unit_test(one_session_has_the_locks_until_it_ends),
     };
     return cmocka_run_group_tests(tests, scratch_create, scratch_remove);
