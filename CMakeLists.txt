@@ -35,7 +35,7 @@ find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET
                   libevent_core libevent_extra openssl>=3 inih libxxhash jansson
-                  sqlite3>=3.37 libpq libmariadb)
+                  sqlite3>=3.37 libpq>=14 libmariadb)
 
 # src/LAYER/lua/NAME.lua, with its includes joined in, becomes the C string lua_LAYER_NAME.
 file(GLOB lua_scripts CONFIGURE_DEPENDS src/*/lua/*.lua)

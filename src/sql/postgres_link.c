@@ -79,12 +79,13 @@ enum sql_result postgres_connect(struct postgres_link *link, const char *url, st
     if (!valid)
         return SQL_REFUSED;
 
-    /* The URL overrides what stands before it. The TCP timeout moves on from a dead host. */
+    /* The URL overrides what stands before it. The TCP timeout moves on from a dead host. A
+     * standby's row may be older than one that was saved, and would then be written back. */
     char timeout[INT_TEXT_MAX + 1] = {0};
     int_to_text(link->timeout_ms, timeout);
-    const char *names[] = {"application_name", "tcp_user_timeout", "dbname", "client_encoding",
-                           NULL};
-    const char *values[] = {"keyfold", timeout, url, "UTF8", NULL};
+    const char *names[] = {"application_name", "tcp_user_timeout", "target_session_attrs",
+                           "dbname",           "client_encoding",  NULL};
+    const char *values[] = {"keyfold", timeout, "primary", url, "UTF8", NULL};
     link->conn = PQconnectStartParams(names, values, 1);
     if (PQstatus(link->conn) == CONNECTION_BAD)
         return judge_connection(link, err);

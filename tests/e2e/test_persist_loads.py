@@ -97,6 +97,15 @@ def test_a_failed_load_is_an_error_and_is_not_remembered(site):
     assert client("GET", "item:1") == b"5"
 
 
+@on("postgresql/standalone", kinds=["postgresql"])
+def test_no_row_is_loaded_from_a_standby(site):
+    client = site.rule().client()
+    site.insert({"1": b"perhaps stale"})
+    with site.database.as_standby():
+        assert is_error(client("GET", "item:1"), "cannot load", "standby")
+    wait_until(lambda: client("GET", "item:1") == b"perhaps stale", "the primary to be used")
+
+
 def test_kf_evict_drops_only_what_sql_has(site):
     client = site.rule(absent_for="1h").client()
     client.must("SET", "item:1", "mine")

@@ -296,6 +296,20 @@ class Postgres(ServedDatabase):
     kind = "postgresql"
     BYTES = "BYTEA"
 
+    @contextlib.contextmanager
+    def as_standby(self) -> Iterator[None]:
+        """Restarts the server as a standby that follows nobody, and then as it was."""
+        marker = self.server.data / "standby.signal"
+        self.stop()
+        marker.touch()
+        try:
+            self.start()
+            yield
+        finally:
+            self.stop()
+            marker.unlink()
+            self.start()
+
     def count_queries(self, like: str) -> int:
         self.execute("CREATE EXTENSION IF NOT EXISTS pg_stat_statements")
         return int(self.query(
