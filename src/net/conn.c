@@ -55,6 +55,7 @@ static ssize_t plain_write(struct conn *conn, struct slice bytes)
     return plain_result(conn, send(conn->fd, bytes.ptr, bytes.len, MSG_NOSIGNAL), IO_WANTS_WRITE);
 }
 
+/* The thread's error queue must have been empty before the call, and SQL libraries share it. */
 static ssize_t tls_result(struct conn *conn, int result)
 {
     switch (SSL_get_error(conn->tls, result)) {
@@ -79,6 +80,7 @@ static ssize_t tls_result(struct conn *conn, int result)
 static ssize_t tls_read(struct conn *conn, char *into, size_t room)
 {
     bool shaking_hands = !SSL_is_init_finished(conn->tls);
+    ERR_clear_error();
     ssize_t result = tls_result(conn, SSL_read(conn->tls, into, (int)MIN_OF(room, INT32_MAX)));
     if (shaking_hands)
         conn_output(conn); /* a write may be waiting for what was just read */
@@ -87,7 +89,16 @@ static ssize_t tls_read(struct conn *conn, char *into, size_t room)
 
 static ssize_t tls_write(struct conn *conn, struct slice bytes)
 {
+    ERR_clear_error();
     return tls_result(conn, SSL_write(conn->tls, bytes.ptr, (int)MIN_OF(bytes.len, INT32_MAX)));
+}
+
+/* Without it, the peer's library may report the end of the stream as an error. */
+static void tls_say_goodbye(struct conn *conn)
+{
+    if (!conn->deaf && SSL_is_init_finished(conn->tls) &&
+        !(SSL_get_shutdown(conn->tls) & SSL_SENT_SHUTDOWN))
+        SSL_shutdown(conn->tls);
 }
 
 static const struct conn_transport plain_transport = {plain_read, plain_write};
@@ -166,6 +177,8 @@ static void flush(struct task *task)
         buffer_spend(&conn->out, (size_t)MAX_OF(count, 0));
     }
     buffer_spend(&conn->out, conn_unsent(conn));
+    if (conn->tls && (conn->closing || conn->ending))
+        tls_say_goodbye(conn);
     if (conn->ending)
         shutdown(conn->fd, SHUT_WR);
     if (conn->closing)
@@ -312,26 +325,28 @@ static void on_resolved(int code, struct evutil_addrinfo *found, void *context)
     }
 }
 
-static void expect_name(SSL *session, const struct address *name)
+/* If this fails, OpenSSL would check no name at all. */
+static bool expect_name(SSL *session, const struct address *name)
 {
     SSL_set_connect_state(session);
     if (address_is_numeric(name)) {
-        X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(session), name->host);
-    } else {
-        SSL_set_hostflags(session, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
-        SSL_set1_host(session, name->host);
-        SSL_set_tlsext_host_name(session, name->host);
+        struct address bare = *name;
+        bare.host[strcspn(bare.host, "%")] = '\0'; /* a certificate names no IPv6 zone */
+        return X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(session), bare.host);
     }
+    SSL_set_hostflags(session, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
+    return name->host[0] && SSL_set1_host(session, name->host) &&
+           SSL_set_tlsext_host_name(session, name->host);
 }
 
 void conn_dial(struct conn *conn, struct loop *loop, const struct conn_handler *handler,
                const struct address *address, SSL_CTX *tls, const struct address *tls_name)
 {
     init(conn, loop, handler, tls);
+    if (conn->tls && !expect_name(conn->tls, tls_name))
+        conn_close(conn, "no certificate could be for that name");
     if (conn->closed)
         return;
-    if (conn->tls)
-        expect_name(conn->tls, tls_name);
     conn->dial = mem_new(sizeof(*conn->dial));
     conn->dial->conn = conn;
 

@@ -45,6 +45,15 @@ def test_plain_text_and_silent_clients_harm_no_other(keyfold, redis, authority):
         assert proxy.client(tls=authority.context())("GET", "k") is None
 
 
+def test_quit_ends_the_session_as_tls_asks(keyfold, redis, authority):
+    context = authority.context()
+    context.options &= ~ssl.OP_IGNORE_UNEXPECTED_EOF
+    client = keyfold.serve(redis, **server_flags(authority)).client(tls=context)
+    client.socket.suppress_ragged_eofs = False
+    assert client("QUIT") == OK
+    assert client.socket.recv(1) == b""
+
+
 def test_client_certificates_are_demanded_when_asked_for(keyfold, redis, authority, tmp_path):
     proxy = keyfold.serve(redis, tls_client_ca=authority.cert, **server_flags(authority))
     for identity in (None, Authority(tmp_path).issue("stranger")):
