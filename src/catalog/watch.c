@@ -236,9 +236,10 @@ bool watch_refresh(struct watch *watch, struct error *err)
     while (watch->round.number < first || watch->round.running || !watch->round.answered) {
         if (backend->closing)
             return FAIL(err, "cannot read the catalog: shutting down");
+        const char *cause = backend->primaries.items[0]->failure.text;
         if (clock_ms() > deadline)
             return FAIL(err, "cannot read the catalog: %s",
-                        backend->primaries.items[0]->failure.text);
+                        cause[0] ? cause : "no reply from Redis within the timeout");
         loop_turn(backend->loop);
     }
     *err = watch->broken;

@@ -59,6 +59,8 @@ class Campaign(contextlib.ExitStack):
         self._seed = seed
         self._pool = self.enter_context(ThreadPoolExecutor(32))
         self._futures: list[Future] = []
+        self._over = threading.Event()
+        self.callback(self._over.set)
 
     def run(self, faults: int) -> Report:
         shards, history = self._shards, self.report.history
@@ -78,8 +80,7 @@ class Campaign(contextlib.ExitStack):
                                      self._rng("processes"))
         with self._running(consumers):
             with self._running(writers), self._running(movers):
-                self._inject(faults, of_redis.kinds, of_processes.kinds)
-                of_redis.heal()
+                self._inject(faults, of_redis, of_processes)
                 self._advance(LEAST_OPERATIONS - min(self._progress()))
                 self._await(lambda: all(mover.completed[verb] for mover in movers
                                         for verb in mover.verbs), "each tool to succeed once")
@@ -120,20 +121,30 @@ class Campaign(contextlib.ExitStack):
         for future in futures:
             future.result()
 
-    def _inject(self, count: int, *series: Kinds) -> None:
+    def _inject(self, count: int, of_redis: RedisFaults, of_processes: ProcessFaults) -> None:
         """Each series goes through all its kinds before it repeats one."""
-        everything = [kinds for kinds in series for _ in kinds]
-        shares = list(itertools.islice(itertools.cycle(everything), count))
-        futures = [self._pool.submit(self._run_series, kinds, shares.count(kinds))
-                   for kinds in series]
-        self._futures += futures
-        for future in futures:
-            future.result()
+        def relieve() -> None:
+            """A slot that is left open can hold up the whole of the spread hash."""
+            reached, deadline = self._goal(OPERATIONS_BETWEEN_FAULTS), time.monotonic() + 2
+            self._await(lambda: reached() or time.monotonic() > deadline, "progress")
+            if not reached():
+                of_redis.heal()
+                self._advance(OPERATIONS_BETWEEN_FAULTS)
 
-    def _run_series(self, kinds: Kinds, count: int) -> None:
+        share = round(count * len(of_redis.kinds) / len(of_redis.kinds | of_processes.kinds))
+        other = self._pool.submit(self._run_series, of_processes.kinds, count - share,
+                                  lambda: self._advance(OPERATIONS_BETWEEN_FAULTS))
+        self._futures.append(other)
+        self._run_series(of_redis.kinds, share, relieve)
+        of_redis.heal()
+        other.result()
+
+    def _run_series(self, kinds: Kinds, count: int, pause: Callable[[], None]) -> None:
         rng = self._rng(", ".join(kinds))
         for kind in itertools.islice(_shuffled_rounds(kinds, rng), count):
-            self._advance(OPERATIONS_BETWEEN_FAULTS)
+            pause()
+            if self._over.is_set():
+                return
             start = time.monotonic()
             kinds[kind]()
             self.report.faults.append((start, time.monotonic(), kind))
@@ -142,10 +153,12 @@ class Campaign(contextlib.ExitStack):
         return [self.report.history.tally[name, Outcome.DONE]
                 for name in [family.name for family in FAMILIES] + [JOBS]]
 
-    def _advance(self, operations: int) -> None:
+    def _goal(self, operations: int) -> Callable[[], bool]:
         goals = [done + operations for done in self._progress()]
-        self._await(lambda: all(done >= goal for done, goal in zip(self._progress(), goals)),
-                    "the clients of every feature to make progress")
+        return lambda: all(done >= goal for done, goal in zip(self._progress(), goals))
+
+    def _advance(self, operations: int) -> None:
+        self._await(self._goal(operations), "the clients of every feature to make progress")
 
     def _await(self, condition: Callable[[], bool], what: str) -> None:
         """Ends early with the failure of any other thread."""
@@ -153,6 +166,6 @@ class Campaign(contextlib.ExitStack):
             for future in self._futures:
                 if future.done():
                     future.result()
-            return condition()
+            return self._over.is_set() or condition()
 
         wait_until(reached, what, PATIENCE)
