@@ -17,7 +17,7 @@ from .campaign import Campaign, Report
 from .history import Outcome
 from .plants import PLANTS, plant
 from .shards import Shards
-from .verdict import Finding
+from .verdict import Finding, judge_keys
 
 
 def keep_evidence(directory: Path, report: Report, keyfold: Keyfold, shards: Shards) -> None:
@@ -67,6 +67,7 @@ def main() -> int:
                 campaign.run(options.faults)
         except Exception:
             campaign.report.findings.append(Finding("the campaign", traceback.format_exc()))
+            campaign.report.findings += judge_keys(campaign.report.history)
         keep_evidence(directory, campaign.report, keyfold, shards)
         summarise(campaign.report)
     print(f"\nSee {directory}." if campaign.report.findings else "\nNothing wrong was found.")

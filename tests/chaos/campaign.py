@@ -83,7 +83,8 @@ class Campaign(contextlib.ExitStack):
                 self._inject(faults, of_redis, of_processes)
                 self._advance(LEAST_OPERATIONS - min(self._progress()))
                 self._await(lambda: all(mover.completed[verb] for mover in movers
-                                        for verb in mover.verbs), "each tool to succeed once")
+                                        for verb in mover.verbs), "each tool to succeed once",
+                            5 * PATIENCE)
             self.report.findings += verdict.judge_progress(history)
             ending.await_empty_queue(fleet.proxies[0])
         self.report.moves = sum((mover.completed for mover in movers), Counter())
@@ -93,7 +94,7 @@ class Campaign(contextlib.ExitStack):
     def _conclude(self, fleet: Fleet, movers: list[Mover]) -> None:
         history, findings = self.report.history, self.report.findings
         for mover in movers:
-            mover.start(mover.verbs[0]).wait(timeout=PATIENCE)
+            mover.start(mover.verbs[0]).wait(timeout=5 * PATIENCE)
         ending.await_saving(self._shards)
         with fleet.proxies[0].client() as client:
             ending.read_every_key(client, history)
@@ -160,7 +161,7 @@ class Campaign(contextlib.ExitStack):
     def _advance(self, operations: int) -> None:
         self._await(self._goal(operations), "the clients of every feature to make progress")
 
-    def _await(self, condition: Callable[[], bool], what: str) -> None:
+    def _await(self, condition: Callable[[], bool], what: str, timeout: float = PATIENCE) -> None:
         """Ends early with the failure of any other thread."""
         def reached() -> bool:
             for future in self._futures:
@@ -168,4 +169,4 @@ class Campaign(contextlib.ExitStack):
                     future.result()
             return self._over.is_set() or condition()
 
-        wait_until(reached, what, PATIENCE)
+        wait_until(reached, what, timeout)

@@ -12,6 +12,9 @@ from .keys import FAMILIES, HASH, PERSISTED, SPREAD, Family, draw_number
 
 SWAP = "return redis.call('SET', KEYS[1], ARGV[1], 'GET')"
 
+# Keys whose numbers have this bit meet no script or transaction, so their buckets can stay clean.
+UNPINNED = 2
+
 _values = itertools.count(1000, 1000)
 
 
@@ -37,8 +40,8 @@ def read(family: Family, key: str) -> Request:
     return Request(key, "get", None, ("HGET", HASH, key) if family is SPREAD else ("GET", key))
 
 
-def _choices(family: Family, key: str, scripts: bool = True) -> list[Request]:
-    value = next(_values)
+def _choices(family: Family, number: int, scripts: bool = True) -> list[Request]:
+    key, value = family.key(number), next(_values)
     if family is SPREAD:
         rows = [("set", value, ("HSET", HASH, key, value)),
                 ("setnx", value, ("HSETNX", HASH, key, value)),
@@ -50,7 +53,7 @@ def _choices(family: Family, key: str, scripts: bool = True) -> list[Request]:
                 ("swap", None, ("GETDEL", key)),
                 # A persisted key that expires only leaves Redis.
                 ("set", value, ("SET", key, value, "PX", 20 if family is PERSISTED else 10**8))]
-        if scripts:
+        if scripts and not number & UNPINNED:
             rows.append((None, None, ("KF.EVICT", key)) if family is PERSISTED else
                         ("swap", value, ("EVAL", SWAP, 1, key, value)))
     return [Request(key, *row) for row in rows] + [read(family, key)] * (len(rows) // 2)
@@ -74,7 +77,7 @@ class KeyClient(Worker):
         return operation
 
     def _pipeline(self, family: Family) -> None:
-        requests = [self.rng.choice(_choices(family, family.key(self._number(family))))
+        requests = [self.rng.choice(_choices(family, self._number(family)))
                     for _ in range(self.rng.randint(1, 4))]
         last: dict[str, Operation] = {}
         for request, answer in zip(requests, self.exchange([each.command for each in requests])):
@@ -90,14 +93,14 @@ class KeyClient(Worker):
                           command[0])
 
     def _transact(self, family: Family) -> None:
-        number = self._number(family)
-        requests = [self.rng.choice(_choices(family, family.key(each), scripts=False))
+        number = self._number(family) & ~UNPINNED
+        requests = [self.rng.choice(_choices(family, each, scripts=False))
                     for each in (number, number ^ 1)]
         answers = self.exchange([("MULTI",), *(each.command for each in requests), ("EXEC",)])
         self._record_each(family, requests, answers[-1], "MULTI")
 
     def _compare_and_set(self, family: Family) -> None:
-        key, value = family.key(self._number(family)), next(_values)
+        key, value = family.key(self._number(family) & ~UNPINNED), next(_values)
         watched, answer = self.exchange([("WATCH", key), ("GET", key)])
         seen = self._record(family, read(family, key), answer)
         if watched.reply != OK or seen.outcome is not Outcome.DONE:

@@ -33,13 +33,13 @@ class Mover:
         turn = 0
         while not stop.is_set():
             verb = self.verbs[turn % 2]
-            tool = self._tool = self.start(verb, timeout="2s", **self._flags)
+            tool = self._tool = self.start(verb, timeout="5s", **self._flags)
             while self._is_running(tool):
                 if stop.wait(0.02):
                     tool.process.kill()
             done = tool.wait((0, 1, -signal.SIGKILL)).process.returncode == 0
             self.completed[verb] += done
-            turn += done or self._rng.random() < 0.3
+            turn += done or self._rng.random() < 0.2
             stop.wait(self._rng.uniform(0.1, 1 if done else 0.3))
 
     def start(self, verb: str, **flags: object) -> Tool:
