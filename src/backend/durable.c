@@ -18,18 +18,16 @@ static int64_t number(struct slice info, const char *name)
     return slice_int_or(resp_info_field(info, name), 0);
 }
 
-static bool read_once(struct batch *batch, struct error *err)
-{
-    batch_clear(batch);
-    batch_add_primaries(batch, CALL_REPEATABLE, "INFO replication");
-    return batch_run_checked(batch, "read INFO", err);
-}
-
-/* A primary that did not answer may have been replaced by now. */
+/* A primary that did not answer may have been replaced by the second try. */
 static bool read_primaries(struct batch *batch, struct error *err)
 {
-    return (backend_rediscover(batch->backend, err) && read_once(batch, err)) ||
-           (backend_rediscover(batch->backend, err) && read_once(batch, err));
+    for (int tries = 0; tries < 2 && backend_rediscover(batch->backend, err); tries++) {
+        batch_clear(batch);
+        batch_add_primaries(batch, CALL_REPEATABLE, "INFO replication");
+        if (batch_run_checked(batch, "read INFO", err))
+            return true;
+    }
+    return false;
 }
 
 /* A node takes a new replication id when it is promoted, and when it restarts. */
