@@ -21,7 +21,7 @@ static void write_call(struct link *link, struct call *call)
     if (one_key || progress->with_body)
         script_rewrite(out, call->script, call->request, progress->with_body, one_key);
     else
-        buf_add(out, call->request);
+        conn_send(&link->conn, call->request);
     progress->sent_at = link->conn.written + conn_unsent(&link->conn);
 }
 

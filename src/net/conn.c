@@ -13,6 +13,8 @@
 #include "base/clock.h"
 #include "base/mem.h"
 
+enum { WORTH_A_WRITE = 64 * 1024 };
+
 /* Transports return a count of bytes, or one of these. */
 enum { IO_END = 0, IO_WANTS_READ = -1, IO_WANTS_WRITE = -2, IO_FAILED = -3 };
 
@@ -365,6 +367,18 @@ void conn_dial(struct conn *conn, struct loop *loop, const struct conn_handler *
         evdns_getaddrinfo(loop_dns(loop), address->host, port, &hints, on_resolved, conn->dial);
     if (lookup)
         conn->dial->lookup = lookup;
+}
+
+void conn_send(struct conn *conn, struct slice bytes)
+{
+    if (bytes.len >= WORTH_A_WRITE && !conn_unsent(conn) && !conn->tls && !conn->dial &&
+        !conn->closed) {
+        /* If this fails, so will the flush, which sees to it. */
+        ssize_t count = send(conn->fd, bytes.ptr, bytes.len, MSG_NOSIGNAL);
+        conn->written += (size_t)MAX_OF(count, 0);
+        bytes = slice_from(bytes, (size_t)MAX_OF(count, 0));
+    }
+    buf_add(conn_output(conn), bytes);
 }
 
 void conn_resume(struct conn *conn)

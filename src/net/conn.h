@@ -65,6 +65,10 @@ static inline struct buf *conn_output(struct conn *conn)
     return &conn->out.buf;
 }
 
+/* Appends output. Bytes that are too many to be worth copying go to the kernel at once, as far as
+ * it takes them. */
+void conn_send(struct conn *conn, struct slice bytes);
+
 static inline size_t conn_unsent(const struct conn *conn)
 {
     return conn->out.buf.len - conn->out.start;

@@ -63,7 +63,7 @@ void client_advance(struct client *client)
     struct conn *conn = &client->conn;
     for (struct request *request; (request = client->first) && request->done;) {
         if (!request->muted && !conn->closed)
-            buf_add(conn_output(conn), buf_slice(&request->job.reply));
+            conn_send(conn, buf_slice(&request->job.reply));
         client->first = request->next;
         client->unanswered--;
         client->unanswered_weight -= request->weight;

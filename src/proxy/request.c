@@ -222,7 +222,7 @@ void request_reply(struct request *request, struct slice reply)
     if (reply.len > LARGE_REPLY && drops_reply(request)) {
         reply = buf_slice(&request->job.reply);
     } else if (client->first == request && !request->muted && !client->conn.closed) {
-        buf_add(conn_output(&client->conn), reply);
+        conn_send(&client->conn, reply);
         request->reply_len = reply.len;
     } else {
         buf_add(&request->job.reply, reply);
