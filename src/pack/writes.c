@@ -7,6 +7,9 @@
 /* A deadline is stored in 48 bits: the year 4199 and a TTL of as long again fit. */
 #define LONGEST_MS (INT64_C(1) << 46)
 
+/* Lua would take longer to copy a request of this size than it takes to pin its key. */
+enum { TOO_LARGE_FOR_LUA = 64 * 1024 };
+
 enum reply_form {
     AS_GIVEN,   /* the script's result is the reply */
     AS_STATUS,  /* 1 is OK, 0 is nil */
@@ -147,6 +150,8 @@ bool writes_plan(const struct write_verb *verb, struct job *job)
         .verb = verb,
         .op = {verb->kind, (char)(verb->option ? verb->option : '-'), '-', verb->returns_old, 0},
     };
+    if (job->keys.count == 1 && job->request.raw.len > TOO_LARGE_FOR_LUA)
+        return false;
     return !verb->parse ||
            verb->parse(plan, job->request.args.items + 2, job->request.args.count - 2);
 }

@@ -275,3 +275,13 @@ def test_reads_look_first_where_the_last_ones_found_their_keys(keyfold, redis, p
                            (("GET", "{t}list"), redis.call("GET", "{t}list"))]:
         read_large()
         assert client.pipeline([command] * 3) == [reply] * 3
+
+
+def test_a_large_value_replaces_a_packed_one_without_passing_through_lua(keyfold, start_redis):
+    redis = start_redis(slowlog_log_slower_than=0, slowlog_max_len=10**6)
+    client, large = serve_packed(keyfold, redis).client(), b"x" * 100_000
+    assert client.pipeline([("SET", "key", 1, "EX", 100), ("SET", "key", large, "KEEPTTL", "GET"),
+                            ("GET", "key"), ("PERSIST", "key"), ("SET", "key", 2), ("GET", "key")]
+                           ) == [OK, b"1", large, 1, OK, b"2"]
+    assert {entry[3][0] for entry in redis.must("SLOWLOG", "GET", -1)
+            if any(word.startswith(b"xxxx") for word in entry[3])} == {b"SET"}
