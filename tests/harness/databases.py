@@ -22,6 +22,7 @@ import psycopg2
 import pymysql
 
 from .system import HOST, free_port, wait_until
+from .tls import Identity
 
 KINDS = ("sqlite", "postgresql", "mariadb")
 USER = "keyfold"
@@ -40,6 +41,7 @@ class Server(contextlib.AbstractContextManager):
 
     SCHEME: str
     STOP_SIGNAL: signal.Signals
+    TLS_OPTIONS: tuple[str, ...]
 
     def __init__(self, durable: bool = False) -> None:
         self.durable = durable
@@ -48,6 +50,7 @@ class Server(contextlib.AbstractContextManager):
         self.port = free_port()
         self.process: Optional[subprocess.Popen] = None
         self._account: dict[str, Any] = {}
+        self._extra_options: list[str] = []
         if os.geteuid() == 0:  # Neither server runs as root.
             nobody = pwd.getpwnam("nobody")
             os.chown(self.directory, nobody.pw_uid, nobody.pw_gid)
@@ -71,7 +74,7 @@ class Server(contextlib.AbstractContextManager):
     def start(self) -> None:
         """Does nothing if it is running."""
         if not self.process:
-            self.process = self._spawn(self._command())
+            self.process = self._spawn(self._command() + self._extra_options)
             wait_until(self._ready, f"{self.SCHEME} on port {self.port}", timeout=60)
 
     def stop(self) -> None:
@@ -81,6 +84,21 @@ class Server(contextlib.AbstractContextManager):
             self.process.send_signal(self.STOP_SIGNAL)
             self.process.wait()
             self.process = None
+
+    @contextlib.contextmanager
+    def offering_tls(self, identity: Identity) -> Iterator[None]:
+        """Restarts it for the block, and leaves it stopped. Plain connections work too."""
+        cert, key = (self._write(path.name, path.read_text()) for path in identity)
+        os.chown(key, self._account.get("user", -1), -1)
+        key.chmod(0o600)
+        self.stop()
+        self._extra_options = [option.format(cert=cert, key=key) for option in self.TLS_OPTIONS]
+        try:
+            self.start()
+            yield
+        finally:
+            self._extra_options = []
+            self.stop()
 
     def connect(self, database: Optional[str] = None) -> Any:
         """A DB-API connection that commits each statement."""
@@ -120,6 +138,7 @@ class Server(contextlib.AbstractContextManager):
 class PostgresServer(Server):
     SCHEME = "postgresql"
     STOP_SIGNAL = signal.SIGINT
+    TLS_OPTIONS = ("--ssl=on", "--ssl_cert_file={cert}", "--ssl_key_file={key}")
 
     def connect(self, database: Optional[str] = None) -> Any:
         connection = psycopg2.connect(host=HOST, port=self.port, user=USER, password=PASSWORD,
@@ -152,6 +171,7 @@ class PostgresServer(Server):
 class MariaServer(Server):
     SCHEME = "mysql"
     STOP_SIGNAL = signal.SIGTERM
+    TLS_OPTIONS = ("--ssl-cert={cert}", "--ssl-key={key}")
 
     def connect(self, database: Optional[str] = None) -> Any:
         return pymysql.connect(host=HOST, port=self.port, user=USER, password=PASSWORD,
