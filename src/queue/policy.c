@@ -28,12 +28,26 @@ __attribute__((constructor)) static void init_defaults(void)
     setting_table_init(queue_settings, &defaults);
 }
 
+/* They are kept in the order of their names, since every command on a queue looks one up. */
+static size_t place_of(const struct queue_policies *policies, struct slice name)
+{
+    size_t low = 0, high = policies->count;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if (slice_compare(slice_of(policies->items[middle].name), name) < 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
 static struct queue_policy *find(const struct queue_policies *policies, struct slice name)
 {
-    VEC_FOREACH (policy, *policies)
-        if (slice_equal(name, slice_of(policy->name)))
-            return policy;
-    return NULL;
+    size_t at = place_of(policies, name);
+    return at < policies->count && slice_equal(name, slice_of(policies->items[at].name))
+               ? &policies->items[at]
+               : NULL;
 }
 
 const struct queue_policy *queue_policy_for(const struct queue_policies *policies,
@@ -56,8 +70,11 @@ struct queue_policy *queue_policies_open(struct queue_policies *policies, struct
         return NULL;
     }
     if (!policy) {
+        size_t at = place_of(policies, title);
         VEC_PUSH(*policies, defaults);
-        policy = &policies->items[policies->count - 1];
+        policy = &policies->items[at];
+        memmove(policy + 1, policy, (policies->count - 1 - at) * sizeof(*policy));
+        *policy = defaults;
         policy->name = slice_dup(title);
     }
     return policy;

@@ -161,6 +161,19 @@ def test_the_configuration_file(keyfold, redis, tmp_path, limit, write, cause):
     assert cause in keyfold.run(redis, "tags", config=path, status=1).stderr
 
 
+def test_each_of_the_most_queue_sections_is_found(keyfold, redis, tmp_path):
+    path = tmp_path / "keyfold.ini"
+    sections = [f"[queue {number}]\ncount = {number % 3 + 2}\n" for number in range(10_001)]
+    path.write_text("".join(sections))
+    assert "at most 10000" in keyfold.run(redis, "tags", config=path, status=1).stderr
+    path.write_text("".join(sections[:-1]))
+    client = keyfold.serve(redis, config=path).client()
+    for name, count in [(0, 2), (10, 3), (5000, 4), (9999, 2), (10_000, 1), ("last", 1)]:
+        queue = Queue(client, name)
+        queue.fill([b"a", b"b", b"c", b"d", b"e"])
+        assert len(queue.claim()) == count, name
+
+
 def test_max_request_does_not_bound_a_pipeline(keyfold, redis):
     client = serve_packed(keyfold, redis, max_request="1mb").client()
     assert client.pipeline([("SET", "k", b"x" * 100_000)] * 50) == [OK] * 50
