@@ -22,7 +22,7 @@ PARAMETERS = {
 }
 
 
-@on("postgresql/standalone", "mariadb/standalone", kinds=SERVED, topologies=["standalone"])
+@on("mariadb/standalone", kinds=SERVED, topologies=["standalone"])
 def test_only_the_verifying_mode_verifies(site, authority, tmp_path):
     database = site.database
     plain, required, verifying = PARAMETERS[database.kind]

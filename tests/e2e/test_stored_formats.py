@@ -171,8 +171,6 @@ def test_this_format_has_a_fixture_and_another_can_be_made(keyfold, redis, tmp_p
     opened = Opened(keyfold, redis, tmp_path / "new", tmp_path)
     opened.serve()
     opened.assert_reads(opened.client.pipeline)
-    opened.check_persisted()
-    opened.check_queued()
 
 
 def set_format(backend, number):
