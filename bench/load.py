@@ -21,6 +21,7 @@ class Stream(NamedTuple):
     requests: int
     pipeline: int
     value: Optional[bytes] = None
+    timed: bool = False
 
 
 # How many requests took up to each number of milliseconds, and more than the next lower one.
@@ -51,13 +52,14 @@ def p99_ms(latencies: Latencies) -> float:
 
 def _start(stream: Stream) -> subprocess.Popen:
     key = f"{stream.prefix}__rand_int__"
+    write = ["-x", "SETEX", key, "3600"] if stream.timed else ["-x", "SET", key]
     with tempfile.TemporaryFile() as value:
         value.write(stream.value or b"")
         value.seek(0)
         return subprocess.Popen(
             ["redis-benchmark", "-h", HOST, "-p", str(stream.port), "-c", str(stream.clients),
              "-P", str(stream.pipeline), "-r", str(stream.keys), "-n", str(stream.requests),
-             *(["-x", "SET", key] if stream.value else ["GET", key])],
+             *(write if stream.value else ["GET", key])],
             stdin=value, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
 

@@ -20,7 +20,9 @@ SET_16 = Case("SET, pipeline 16", 16, writers=CLIENTS)
 GET_1 = Case("GET, no pipeline", 1)
 SET_1 = Case("SET, no pipeline", 1, writers=CLIENTS)
 MIXED_1 = Case("90% reads, no pipeline", 1, writers=CLIENTS // 10)
-CASES = (GET_16, MISS_16, SET_16, GET_1, SET_1, MIXED_1)
+SETEX_16 = Case("SETEX, pipeline 16", 16, writers=CLIENTS, timed=True)
+# The last leaves TTLs behind.
+CASES = (GET_16, MISS_16, SET_16, GET_1, SET_1, MIXED_1, SETEX_16)
 
 PACKED, PLAIN = "keyfold, packed", "keyfold, plain"
 
@@ -29,7 +31,7 @@ class Target(NamedTuple):
     subject: str
     figure: str  # of a Sample
     peer: str
-    ratio: float
+    ratio: float = 0  # only reported
 
 
 FAST_AND_LEAN = [Target(PLAIN, "rate", "twemproxy", 1.6),
@@ -40,6 +42,7 @@ TARGETS = {
     SET_16: [*FAST_AND_LEAN, Target(PACKED, "rate", "twemproxy", 0.8)],
     GET_1: [Target(PACKED, "rate", "twemproxy", 0.95)],
     SET_1: [Target(PACKED, "rate", "twemproxy", 0.9)],
+    SETEX_16: [Target(PACKED, "rate", "twemproxy")],
     MIXED_1: [Target(PACKED, "redis_us", "direct", 0.5)],
 }
 FIGURES = {"rate": "requests/s", "proxy_us": "proxy CPU", "redis_us": "Redis CPU"}
@@ -72,7 +75,7 @@ def race(rig: Rig, cases: tuple[Case, ...], rounds: int, seconds: float,
                 verdict = ((f"at least {ratio}", found >= ratio) if figure == "rate"
                            else (f"at most {ratio}", found <= ratio))
                 yield Row(f"  {subject}", f"{found:.2f} × the {FIGURES[figure]} of {peer}",
-                          *(verdict if judged else ()))
+                          *(verdict if judged and ratio else ()))
 
 
 def throughput(keys: int, runs: int) -> Iterator[Row]:

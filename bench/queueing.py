@@ -11,7 +11,7 @@ from harness import Redis
 from harness.memory import settled_memory
 
 SCRIPT_COMMANDS = ("eval", "evalsha", "eval_ro", "evalsha_ro", "fcall", "fcall_ro")
-WARM_UP = range(-2000, 0)
+WARM_UP = range(-20_000, 0)
 SLOW_US = 1000
 SLOWLOG_LENGTH = 1_000_000
 
@@ -32,7 +32,7 @@ def script_total(redis: Redis, field: str) -> int:
 
 
 def rates(contender: str, count: int) -> dict[str, float]:
-    """Jobs a second, after a small round that warms up Node and loads the scripts."""
+    """Jobs a second, after a round that warms up Node and loads the scripts."""
     with standalone(contender) as (_, driver):
         for jobs in (WARM_UP, range(count)):
             seconds = {"schedule": driver.fill(jobs), "cancel": driver.cancel_all(jobs)}

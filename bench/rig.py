@@ -26,6 +26,7 @@ class Case(NamedTuple):
     pipeline: int
     writers: int = 0  # of the CLIENTS
     prefix: str = PRESENT
+    timed: bool = False  # the writes have a TTL
 
 
 class Contender(NamedTuple):
@@ -126,7 +127,7 @@ class Rig(contextlib.ExitStack):
         streams = [
             load.Stream(port, start + case.prefix, self._keys // len(doors),
                         round(clients / len(doors)), requests * clients // CLIENTS // len(doors),
-                        case.pipeline, written)
+                        case.pipeline, written, case.timed)
             for clients, written in [(CLIENTS - case.writers, None), (case.writers, value)]
             for port, start in doors if clients]
         return load.sample(streams, proxy, [server.process.pid for server in servers])
