@@ -77,7 +77,6 @@ def test_requests_are_counted_over_all_threads(keyfold, redis):
     assert 0 < samples['request_duration_seconds_sum{feature="pack",path="fast"}'] < 200
 
 
-@pytest.mark.threads
 def test_what_is_stored_is_read_and_promtool_accepts_it(site, keyfold):
     site.rule("item", max_dirty=1000).rule("strict", create_table=None, delay="10ms")
     site.create_table("strict", "value TEXT CHECK (value <> 'bad')")

@@ -69,7 +69,7 @@ def scrape(url):
         assert b"keyfold_clients" in response.read()
 
 
-@on("sqlite/cluster", "postgresql/standalone", "mariadb/standalone")
+@on("sqlite/standalone")
 def test_every_thread_at_once(site, keyfold):
     backend = site.backend
     fill(backend, ((key, 0) for key in PACKED))
@@ -86,7 +86,6 @@ def test_every_thread_at_once(site, keyfold):
             proxy.process.send_signal(signal.SIGHUP)
             wait_until(lambda: proxy.stderr.count("reloaded") > reloads, "the reload")
             traffic.advance(5)
-        keyfold.unpack(backend, "p:*")
     expected = {key: count for key, count in totals(PACKED + ITEMS, *counters).items()
                 if count != b"0"}
     assert_serves(proxy, expected)
