@@ -316,8 +316,10 @@ bool request_begin_blocking(struct request *request)
     }
     /* It may block for hours; its hold, if it has keys, follows the catalog instead. */
     release_catalog(request);
-    client->profile.blocked = true;
+    /* In this order, since another thread may ask for the end as soon as it sees the client block.
+     */
     client->profile.unblock = NULL;
+    client->profile.blocked = true;
     /* Have it noticed if the client has already stopped sending. */
     conn_resume(&client->conn);
     return true;
