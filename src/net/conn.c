@@ -7,21 +7,13 @@
 #include <unistd.h>
 
 #include <event2/dns.h>
-#include <openssl/err.h>
 #include <openssl/x509v3.h>
 
 #include "base/clock.h"
 #include "base/mem.h"
+#include "net/transport.h"
 
 enum { WORTH_A_WRITE = 64 * 1024 };
-
-/* Transports return a count of bytes, or one of these. */
-enum { IO_END = 0, IO_WANTS_READ = -1, IO_WANTS_WRITE = -2, IO_FAILED = -3 };
-
-struct conn_transport {
-    ssize_t (*read)(struct conn *conn, char *into, size_t room);
-    ssize_t (*write)(struct conn *conn, struct slice bytes);
-};
 
 /* Outlives its connection if that closes during the look-up. */
 struct conn_dial {
@@ -29,82 +21,6 @@ struct conn_dial {
     struct evdns_getaddrinfo_request *lookup;
     struct evutil_addrinfo *found, *next;
 };
-
-static ssize_t fail(struct conn *conn, const char *failure)
-{
-    conn->deaf = true;
-    if (!conn->handler->on_end)
-        conn_close(conn, failure);
-    return IO_FAILED;
-}
-
-static ssize_t plain_result(struct conn *conn, ssize_t result, ssize_t would_block)
-{
-    if (result >= 0)
-        return result;
-    if (errno == EAGAIN || errno == EINTR)
-        return would_block;
-    return fail(conn, strerror(errno));
-}
-
-static ssize_t plain_read(struct conn *conn, char *into, size_t room)
-{
-    return plain_result(conn, recv(conn->fd, into, room, 0), IO_WANTS_READ);
-}
-
-static ssize_t plain_write(struct conn *conn, struct slice bytes)
-{
-    return plain_result(conn, send(conn->fd, bytes.ptr, bytes.len, MSG_NOSIGNAL), IO_WANTS_WRITE);
-}
-
-/* The thread's error queue must have been empty before the call, and SQL libraries share it. */
-static ssize_t tls_result(struct conn *conn, int result)
-{
-    switch (SSL_get_error(conn->tls, result)) {
-    case SSL_ERROR_NONE:
-        return result;
-    case SSL_ERROR_ZERO_RETURN:
-        return IO_END;
-    case SSL_ERROR_WANT_READ:
-        return IO_WANTS_READ;
-    case SSL_ERROR_WANT_WRITE:
-        return IO_WANTS_WRITE;
-    case SSL_ERROR_SYSCALL:
-        ERR_clear_error();
-        return fail(conn, errno ? strerror(errno) : "closed by the peer");
-    default:
-        conn_close(conn, tls_failure(conn->tls));
-        return IO_FAILED;
-    }
-}
-
-/* `room` exceeds the largest record, so OpenSSL is never left holding decrypted bytes. */
-static ssize_t tls_read(struct conn *conn, char *into, size_t room)
-{
-    bool shaking_hands = !SSL_is_init_finished(conn->tls);
-    ERR_clear_error();
-    ssize_t result = tls_result(conn, SSL_read(conn->tls, into, (int)MIN_OF(room, INT32_MAX)));
-    if (shaking_hands)
-        conn_output(conn); /* a write may be waiting for what was just read */
-    return result;
-}
-
-static ssize_t tls_write(struct conn *conn, struct slice bytes)
-{
-    ERR_clear_error();
-    return tls_result(conn, SSL_write(conn->tls, bytes.ptr, (int)MIN_OF(bytes.len, INT32_MAX)));
-}
-
-/* Without it, the peer's library may report the end of the stream as an error. */
-static void tls_say_goodbye(struct conn *conn)
-{
-    if (!conn->deaf && SSL_is_init_finished(conn->tls) &&
-        !(SSL_get_shutdown(conn->tls) & SSL_SENT_SHUTDOWN))
-        SSL_shutdown(conn->tls);
-}
-
-static const struct conn_transport plain_transport = {plain_read, plain_write};
-static const struct conn_transport tls_transport = {tls_read, tls_write};
 
 static struct slice buffer_bytes(const struct conn_buffer *buffer)
 {
@@ -170,7 +86,7 @@ static void flush(struct task *task)
         ssize_t count =
             conn->dial ? IO_WANTS_READ : conn->transport->write(conn, buffer_bytes(&conn->out));
         if (count == IO_END)
-            fail(conn, "closed by the peer");
+            transport_fail(conn, "closed by the peer");
         if (count == IO_WANTS_WRITE)
             event_add(&conn->writable, NULL);
         if (count <= 0 && (conn->closed || !conn->deaf))
@@ -179,8 +95,8 @@ static void flush(struct task *task)
         buffer_spend(&conn->out, (size_t)MAX_OF(count, 0));
     }
     buffer_spend(&conn->out, conn_unsent(conn));
-    if (conn->tls && (conn->closing || conn->ending))
-        tls_say_goodbye(conn);
+    if (conn->closing || conn->ending)
+        transport_say_goodbye(conn);
     if (conn->ending)
         shutdown(conn->fd, SHUT_WR);
     if (conn->closing)
@@ -210,7 +126,7 @@ static void init(struct conn *conn, struct loop *loop, const struct conn_handler
     *conn = (struct conn){
         .loop = loop,
         .handler = handler,
-        .transport = tls ? &tls_transport : &plain_transport,
+        .transport = tls ? &transport_tls : &transport_plain,
         .tls = tls ? SSL_new(tls) : NULL,
         .fd = -1,
         .flush.run = flush,
