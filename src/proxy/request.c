@@ -9,50 +9,22 @@
 #include "proxy/order.h"
 #include "proxy/replicas.h"
 #include "proxy/scripting.h"
+#include "proxy/spares.h"
 #include "proxy/split.h"
 #include "proxy/transaction.h"
 #include "proxy/unpinned.h"
 #include "proxy/verbs.h"
 #include "resp/write.h"
 
-enum {
-    SPARE_REQUESTS = 4096,
-    KEPT_BYTES = 4096,
-    KEPT_ITEMS = 128,
-    CACHE_LINE = 64,
-    LARGE_REPLY = 64 << 10
-};
+enum { LARGE_REPLY = 64 << 10 };
 
 static void on_job_end(struct job *job, enum job_end end);
 static void run_held(struct request *request);
 
-/* With hundreds in flight, a request has left the processor's cache by the time that it is needed
- * again, and waiting for it would take longer than all the work done on it. */
-static void prefetch(const struct request *request)
-{
-    for (size_t at = 0; at < sizeof(*request); at += CACHE_LINE)
-        __builtin_prefetch((const char *)request + at, 1);
-}
-
-static struct request *take_spare(struct worker *worker)
-{
-    struct request **spares = worker->spare_requests.items;
-    size_t left = --worker->spare_requests.count;
-    if (left >= 2) {
-        const struct job *next = &spares[left - 1]->job;
-        const void *buffers[] = {next->request.raw.ptr, next->request.args.items, next->keys.items};
-        for (size_t i = 0; i < COUNT_OF(buffers); i++)
-            __builtin_prefetch(buffers[i], 1);
-        prefetch(spares[left - 2]);
-    }
-    return spares[left];
-}
-
 struct request *request_new(struct client *client)
 {
     struct worker *worker = client->worker;
-    struct request *request =
-        worker->spare_requests.count ? take_spare(worker) : mem_new(sizeof(*request));
+    struct request *request = spares_take(worker);
     memset(&request->client, 0, sizeof(*request) - offsetof(struct request, client));
     request->client = client;
     request->started_us = worker->meters ? clock_us() : 0;
@@ -107,17 +79,6 @@ static void release(struct request *request)
     release_catalog(request);
 }
 
-void request_destroy(struct request *request)
-{
-    resp_command_deinit(&request->job.request);
-    VEC_FREE(request->job.keys);
-    VEC_FREE(request->job.strands);
-    buf_deinit(&request->job.reply);
-    buf_deinit(&request->job.out);
-    buf_deinit(&request->job.notes);
-    free(request);
-}
-
 void request_free(struct request *request)
 {
     struct worker *worker = request_worker(request);
@@ -126,15 +87,7 @@ void request_free(struct request *request)
     batch_free(request->batch);
     lane_unref(job->lane);
     lane_unref(job->own_lane);
-    if (worker->spare_requests.count >= SPARE_REQUESTS || job->request.args.room > KEPT_ITEMS) {
-        request_destroy(request);
-        return;
-    }
-    job->keys.count = job->request.args.count = 0;
-    buf_reset(&job->request.raw, KEPT_BYTES);
-    buf_reset(&job->reply, KEPT_BYTES);
-    buf_reset(&job->out, 2 * (size_t)KEPT_BYTES);
-    VEC_PUSH(worker->spare_requests, request);
+    spares_return(worker, request);
 }
 
 struct batch *request_batch(struct request *request, struct lane *lane)
@@ -171,7 +124,7 @@ static void finish(struct request *request, struct slice reply)
 {
     struct client *client = request->client;
     if (request->next)
-        prefetch(request->next);
+        spares_prefetch(request->next);
     if (request->flight.leader && order_overtook(request))
         return;
     if (client->worker->meters && !request->parent)
@@ -202,7 +155,7 @@ static bool drops_reply(struct request *request)
         waiting += other->done ? other->job.reply.len : 0;
     if (waiting <= (size_t)client->worker->tuning.max_replies)
         return false;
-    buf_reset(&request->job.reply, KEPT_BYTES);
+    buf_deinit(&request->job.reply);
     resp_add_error(&request->job.reply, "ERR keyfold: the replies waiting on this connection "
                                         "exceed max_replies; read them, and ask again");
     return true;

@@ -2,8 +2,7 @@
  *
  *     request_plan     what it is, where its keys are, and by which route it will run
  *     order_submit     waits until it cannot overtake anything that it must follow
- *     request_run      asks Redis whether the user may, where Redis would not see the command
- * itself
+ *     request_run      asks Redis whether the user may, if Redis will not see the command
  *     ...the route...
  *     request_finish   the reply leaves once those before it have
  *
@@ -85,7 +84,6 @@ struct request *request_new_child(struct request *parent, struct slice raw);
 /* Has a request that is not under way run in another database. */
 void request_move_to(struct request *child, int db);
 void request_free(struct request *request);
-void request_destroy(struct request *request); /* a spare one */
 
 void request_plan(struct request *request);
 /* The part of planning that finds the command and its keys in `db`. False if it has written an

@@ -11,7 +11,7 @@
 #include "proxy/meters.h"
 #include "proxy/order.h"
 #include "proxy/pubsub.h"
-#include "proxy/request.h"
+#include "proxy/spares.h"
 
 enum { TICK_MS = 50, TICKS_PER_TRIM = 20, TICKS_PER_RETURN = 100 };
 
@@ -146,9 +146,7 @@ void worker_finish(struct worker *worker)
             features[kind]->local_free(worker->locals[kind]);
         doorman_free(worker->doorman);
     }
-    VEC_FOREACH (request, worker->spare_requests)
-        request_destroy(*request);
-    VEC_FREE(worker->spare_requests);
+    spares_free(worker);
     buf_deinit(&worker->policy.bytes);
     tuning_deinit(&worker->tuning);
     station_close(&worker->station);

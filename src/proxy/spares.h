@@ -1,0 +1,14 @@
+/* A worker's finished requests, kept with their buffers so that the next ones allocate nothing. */
+#pragma once
+
+#include "proxy/request.h"
+
+/* A new one is all zeroes, and a used one has whatever was left in it. */
+struct request *spares_take(struct worker *worker);
+/* The request must hold nothing but its buffers. */
+void spares_return(struct worker *worker, struct request *request);
+void spares_free(struct worker *worker);
+
+/* With hundreds in flight, a request has left the processor's cache by the time that it is needed
+ * again. This fetches it while other work goes on. */
+void spares_prefetch(const struct request *request);
