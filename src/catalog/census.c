@@ -5,7 +5,7 @@
 
 #include "resp/write.h"
 
-enum { PROCESS_ID_LEN = 8, SETTLE_US = 200 * 1000, MOST_LISTED = 6 };
+enum { PROCESS_ID_LEN = 8, SETTLE_US = 200 * 1000, LOOKS = 2, LOOKS_AT_MUTE = 8, MOST_LISTED = 6 };
 
 static const struct slice own_prefix = {"keyfold:", 8};
 static char process_id[PROCESS_ID_LEN + 1];
@@ -179,17 +179,38 @@ static size_t list_direct(const struct census *census, const struct bag *allowed
     return count;
 }
 
+/* One of keyfold's own is mute and has no name for its first moment, and a busy proxy may have such
+ * a one at every look. So a mute connection counts only if it was there at the first. Returns
+ * whether any that count have spoken. */
+static bool excuse_newcomers(struct census *census, const struct census *first,
+                             const struct bag *allowed)
+{
+    bool spoken = false;
+    VEC_FOREACH (connection, census->connections) {
+        if (!connection->mute) {
+            spoken |= connection->direct && !connection_is_allowed(connection, allowed);
+            continue;
+        }
+        bool known = false;
+        VEC_FOREACH (earlier, first->connections)
+            known |= earlier->id == connection->id && earlier->node == connection->node;
+        connection->direct &= known;
+    }
+    return spoken;
+}
+
 bool census_refuse_direct(struct backend *backend, const struct bag *allowed, struct error *err)
 {
-    struct census census = {0};
+    struct census first = {0}, census = {0};
     struct buf list = {0};
-    bool taken = take(backend, true, &census, err);
-    /* One of keyfold's own has no name for its first moment. */
-    for (int look = 0; look < 2 && taken && list_direct(&census, allowed, &list); look++) {
+    bool taken = take(backend, true, &first, err), spoken = false;
+    size_t count = taken ? list_direct(&first, allowed, &list) : 0;
+    for (int look = 0; count && look < (spoken ? LOOKS : LOOKS_AT_MUTE); look++) {
         loop_sleep(backend->loop, SETTLE_US);
         taken = take(backend, true, &census, err);
+        spoken = excuse_newcomers(&census, &first, allowed);
+        count = taken ? list_direct(&census, allowed, &list) : 0;
     }
-    size_t count = taken ? list_direct(&census, allowed, &list) : 0;
     if (count)
         error_set(
             err,
@@ -198,6 +219,7 @@ bool census_refuse_direct(struct backend *backend, const struct bag *allowed, st
             "of those that never use these keys",
             count, count == 1 ? " is" : "s are", buf_text(&list));
     buf_deinit(&list);
+    census_deinit(&first);
     census_deinit(&census);
     return taken && !count;
 }

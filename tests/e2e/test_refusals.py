@@ -7,6 +7,7 @@ import select
 import socket
 import socketserver
 import threading
+import time
 
 import pytest
 
@@ -164,3 +165,16 @@ def test_unpacking_a_pattern_that_is_no_rule_moves_nothing(keyfold, redis, data)
     report = keyfold.unpack(redis, "product:a*", status=(0, 1))
     assert "error" in report or report["moved"] == 0
     assert snapshot(redis) == before
+
+
+def test_a_connection_that_has_sent_nothing_is_direct_only_if_it_stays_so(keyfold, redis):
+    newest = redis.client(name=None)
+    assert "1 direct client" in keyfold.pack(redis, status=1)["error"]
+
+    # There is always one, as beside a proxy that keeps opening connections.
+    tool = keyfold.start_pack(redis)
+    while tool.running:
+        with newest:
+            newest = redis.client(name=None)
+        time.sleep(0.01)
+    tool.wait()
