@@ -48,14 +48,16 @@ class ProcessFaults:
             self._linger(1.5)
 
     def cut_replies(self) -> None:
-        before = sum(relay.cuts for relay in self._relays)
-        cutter = random.Random(self._rng.random())
+        def cuts() -> int:
+            return sum(relay.cuts.value for relay in self._relays)
+
+        before = cuts()
         for relay in self._relays:
-            relay.cutter = cutter
+            relay.cutting.value = True
         self._linger(0.6)
-        wait_until(lambda: sum(relay.cuts for relay in self._relays) > before, "a cut", PATIENCE)
+        wait_until(lambda: cuts() > before, "a cut", PATIENCE)
         for relay in self._relays:
-            relay.cutter = None
+            relay.cutting.value = False
 
     def hang_up(self) -> None:
         for worker in self._workers:

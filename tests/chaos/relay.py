@@ -1,70 +1,128 @@
-"""The wire in front of one node, on which replies can be cut short and replication lost."""
+"""The wires in front of the nodes, on which replies can be cut short and replication lost.
+
+They have a process of their own, so that no client's thread holds them up.
+"""
 
 import contextlib
+import multiprocessing
+import os
 import random
+import selectors
 import socket
-import threading
-from dataclasses import dataclass
-from typing import Optional
+from typing import Iterator, Optional, Sequence
 
 from harness.system import HOST, free_port
 
-
-@dataclass
-class _Link:
-    client: socket.socket
-    server: socket.socket
-    replicates: bool = False
+CUT_SHARE = 0.2
 
 
-class Relay(contextlib.AbstractContextManager):
+class Relay:
+    """Its flags and its count are shared between the two processes."""
+
     def __init__(self, target_port: int) -> None:
         self.port = free_port()
-        self.severed = False  # While set, nothing reaches a replica.
-        self.cutter: Optional[random.Random] = None  # While set, it picks replies to cut.
-        self.cuts = 0
-        self._target = (HOST, target_port)
-        self._listener = socket.create_server((HOST, self.port))
-        threading.Thread(target=self._accept, daemon=True).start()
+        self.target_port = target_port
+        self.severed = multiprocessing.RawValue("b")  # While set, nothing reaches a replica.
+        self.cutting = multiprocessing.RawValue("b")  # While set, some replies are cut.
+        self.cuts = multiprocessing.RawValue("i")
 
-    def __exit__(self, *_: object) -> None:
-        self._listener.shutdown(socket.SHUT_RDWR)
-        self._listener.close()
 
-    def _accept(self) -> None:
-        with contextlib.suppress(OSError):
-            while True:
-                client, _ = self._listener.accept()
-                threading.Thread(target=self._serve, args=(client,), daemon=True).start()
+class _End:
+    """One socket, and what is still to be sent on it. It closes when it has no peer and no more."""
 
-    def _serve(self, client: socket.socket) -> None:
-        with contextlib.suppress(OSError), client, socket.create_connection(self._target) as server:
-            for end in (client, server):
-                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            link = _Link(client, server)
-            requests = threading.Thread(target=self._pass_requests, args=(link,), daemon=True)
-            requests.start()
-            self._pass_replies(link)
-            requests.join()
+    def __init__(self, selector: selectors.BaseSelector, connection: socket.socket, relay: Relay,
+                 is_node: bool) -> None:
+        self.peer: Optional[_End] = None
+        self._selector = selector
+        self._socket = connection
+        self._relay = relay
+        self._is_node = is_node
+        self._replicates = False
+        self._unsent = b""
+        self._events = selectors.EVENT_READ
+        connection.setblocking(False)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        selector.register(connection, self._events, self.on_ready)
 
-    def _pass_requests(self, link: _Link) -> None:
-        with contextlib.suppress(OSError):
-            while data := link.client.recv(1 << 16):
-                link.replicates = link.replicates or b"\r\nREPLCONF\r\n" in data
-                link.server.sendall(data)
-        with contextlib.suppress(OSError):
-            link.server.shutdown(socket.SHUT_WR)
+    def on_ready(self, events: int) -> None:
+        if self._socket.fileno() < 0:
+            return
+        if events & selectors.EVENT_WRITE:
+            self._send(b"")
+            return
+        try:
+            data = self._socket.recv(1 << 18)
+        except OSError:
+            data = b""
+        if not data or not self.peer:
+            self._close()
+        elif not self._is_node:
+            self.peer._replicates |= b"\r\nREPLCONF\r\n" in data
+            self.peer._send(data)
+        elif self._replicates:
+            self.peer._send(b"" if self._relay.severed.value else data)
+        elif self._relay.cutting.value and random.random() < CUT_SHARE:
+            self._relay.cuts.value += 1
+            self.peer._send(data[:random.randrange(len(data))])
+            self._close()
+        else:
+            self.peer._send(data)
 
-    def _pass_replies(self, link: _Link) -> None:
-        with contextlib.suppress(OSError):
-            while data := link.server.recv(1 << 16):
-                cutter = self.cutter
-                if cutter and not link.replicates and cutter.random() < 0.2:
-                    self.cuts += 1
-                    link.client.sendall(data[:cutter.randrange(len(data))])
-                    break
-                if not (link.replicates and self.severed):
-                    link.client.sendall(data)
-        for end in (link.client, link.server):
-            with contextlib.suppress(OSError):
-                end.shutdown(socket.SHUT_RDWR)
+    def _send(self, data: bytes) -> None:
+        self._unsent += data
+        try:
+            with contextlib.suppress(BlockingIOError):
+                self._unsent = self._unsent[self._socket.send(self._unsent):]
+        except OSError:
+            self._unsent = b""  # Reading will find the end, after what has arrived.
+        events = selectors.EVENT_READ | selectors.EVENT_WRITE * bool(self._unsent)
+        if not self.peer and not self._unsent:
+            self._close()
+        elif events != self._events:
+            self._events = events
+            self._selector.modify(self._socket, events, self.on_ready)
+
+    def _close(self) -> None:
+        if self._socket.fileno() >= 0:
+            self._selector.unregister(self._socket)
+            self._socket.close()
+        peer, self.peer = self.peer, None
+        if peer:
+            peer.peer = None
+            peer._send(b"")
+
+
+def _serve(relays: Sequence[Relay], listeners: Sequence[socket.socket], parent: int) -> None:
+    selector = selectors.DefaultSelector()
+
+    def accept(listener: socket.socket, relay: Relay) -> None:
+        connection, _ = listener.accept()
+        try:
+            node = _End(selector, socket.create_connection((HOST, relay.target_port)), relay, True)
+        except OSError:
+            connection.close()
+            return
+        node.peer = _End(selector, connection, relay, False)
+        node.peer.peer = node
+
+    for relay, listener in zip(relays, listeners):
+        selector.register(listener, selectors.EVENT_READ,
+                          lambda _, listener=listener, relay=relay: accept(listener, relay))
+    while os.getppid() == parent:
+        for key, events in selector.select(1):
+            key.data(events)
+
+
+@contextlib.contextmanager
+def relaying(relays: Sequence[Relay]) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        listeners = [stack.enter_context(socket.create_server((HOST, relay.port)))
+                     for relay in relays]
+        process = multiprocessing.get_context("fork").Process(
+            target=_serve, args=(relays, listeners, os.getpid()))
+        process.start()
+    try:
+        yield
+    finally:
+        process.kill()
+        process.join()

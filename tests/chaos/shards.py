@@ -5,7 +5,7 @@ import time
 from harness import Cluster, Redis, wait_until
 from harness.servers import SLOTS, parse_info
 
-from .relay import Relay
+from .relay import Relay, relaying
 
 PATIENCE = 60
 
@@ -20,7 +20,8 @@ class Shards(Cluster):
                          cluster_replica_no_failover="yes", cluster_replica_validity_factor=0,
                          cluster_require_full_coverage="no", hash_max_listpack_entries=16)
         try:
-            self.relays = {node: self.enter_context(Relay(node.port)) for node in self.nodes}
+            self.relays = {node: Relay(node.port) for node in self.nodes}
+            self.enter_context(relaying(list(self.relays.values())))
             for node, relay in self.relays.items():
                 node.must("CONFIG", "SET", "cluster-announce-port", relay.port)
                 with open(node.directory / "redis.conf", "a") as file:
@@ -46,13 +47,13 @@ class Shards(Cluster):
     def sever(self, primary: Redis) -> float:
         """Keeps further writes from the replica until `succeed`. Returns as `sync` does."""
         synced = self.sync(primary)
-        self.relays[primary].severed = True
+        self.relays[primary].severed.value = True
         return synced
 
     def succeed(self, primary: Redis) -> None:
         """Promotes the replica of a primary that was killed, and starts that as its replica."""
         self._promote(primary, "FORCE")
-        self.relays[primary].severed = False
+        self.relays[primary].severed.value = False
         primary.start()
         self.settle()
 
