@@ -72,8 +72,10 @@ def test_large_replies_beyond_max_replies_are_dropped_unless_they_are_a_writes(k
                         + encode("STRLEN", "large"))
     wait_until(lambda: not redis.must("EXISTS", "taken") and proxy.client()("GET", "x") is None)
     reads = [client.read() for _ in range(200)]
-    assert reads[:8] == [large] * 8 and is_error(reads[-1], "max_replies")
-    assert all(reply == large or is_error(reply, "max_replies") for reply in reads)
+    whole = [reply == large for reply in reads]
+    # The kernel takes some megabytes more, whenever it likes.
+    assert all(whole[:8]) and sum(whole) < 50
+    assert sum(is_error(reply, "max_replies") for reply in reads) == 200 - sum(whole)
     assert (client.read(), client.read(), client("GET", "large")) == (large, MB, large)
 
 
