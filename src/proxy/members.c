@@ -95,8 +95,10 @@ void members_gather(struct request *request)
 /* A SELECT may fail, and leave a command on a key that it was not planned for. */
 static bool selects_among_interposed(struct request *request, const struct exec *exec)
 {
-    for (size_t i = 0; exec->dbs.count > 1 && i < exec->members.count; i++) {
-        VEC_FOREACH (key, exec->members.items[i].request->job.keys) {
+    if (exec->dbs.count == 1)
+        return false;
+    VEC_FOREACH (member, exec->members) {
+        VEC_FOREACH (key, member->request->job.keys) {
             VEC_FOREACH (db, exec->dbs) {
                 const struct rule *rule =
                     worker_rule_for(request_worker(request), request->job.catalog, *db, key->name);
