@@ -165,11 +165,12 @@ def rebalance(keys: int, runs: int) -> Iterator[Row]:
 def rates(keys: int, runs: int) -> Iterator[Row]:
     """Jobs a second against BullMQ, a twentieth of {keys:,} jobs, interleaved runs"""
     rounds = [[queueing.rates(name, keys // 20) for name in ("keyfold", "BullMQ")]
-              for _ in range(runs)]
+              for _ in range(2 * runs + 1)]
     for operation, target in [("schedule", 4), ("cancel", 3), ("claim and ack", 6)]:
         ours, theirs = (statistics.median(run[operation] for run in each) for each in zip(*rounds))
-        yield Row(operation, f"{ours / theirs:.2f} ×: {ours:,.0f} against {theirs:,.0f}/s",
-                  f"at least {target}", ours / theirs >= target)
+        ratio = statistics.median(pair[0][operation] / pair[1][operation] for pair in rounds)
+        yield Row(operation, f"{ratio:.2f} ×: {ours:,.0f} against {theirs:,.0f}/s",
+                  f"at least {target}", ratio >= target)
 
 
 def cost(keys: int, runs: int) -> Iterator[Row]:
@@ -228,7 +229,7 @@ def main() -> None:
     parser.add_argument("--keys", type=int, default=1_000_000,
                         help="the base size; the targets are set for the default, %(default)s")
     parser.add_argument("--runs", type=int, default=3,
-                        help="runs behind each median; some sections have 2 × RUNS - 1")
+                        help="runs behind each median; some sections have about twice as many")
     options = parser.parse_args()
     if unknown := set(options.sections) - set(CHOICES):
         parser.error(f"no such section: {' '.join(unknown)}")

@@ -2,14 +2,21 @@
 -- result: for each, 1, or 0 if it is stale
 --#include queue/lua/include/partition.lua
 local FORGOTTEN_AT_ONCE = 512
+local count = (#args - FIRST_ARG + 1) / 2
 local ids, results, done, seen = {}, {}, {}, {}
-for i = FIRST_ARG, #args, 2 do
-    ids[#ids + 1] = args[i]
+for i = 1, count do
+    ids[i] = args[FIRST_ARG + 2 * i - 2]
 end
-for i, raw in ipairs(call('HMGET', tries, unpack(ids))) do
+-- Jobs that were claimed together have the same record, and come back together.
+local records, record, token, held = call('HMGET', tries, unpack(ids)), nil, nil, nil
+for i = 1, count do
     local id = ids[i]
+    if records[i] ~= record or args[FIRST_ARG + 2 * i - 1] ~= token then
+        record, token = records[i], args[FIRST_ARG + 2 * i - 1]
+        held = is_held_by(decode(record), token)
+    end
     results[i] = 0
-    if not seen[id] and is_held_by(decode(raw), args[FIRST_ARG + 2 * i - 1]) then
+    if held and not seen[id] then
         seen[id], results[i], done[#done + 1] = true, 1, id
     end
 end
@@ -23,8 +30,8 @@ call('HDEL', tries, unpack(done))
 call('ZREM', leases, unpack(done))
 if remember > 0 then
     local scored, forgotten = {}, decimal(now() + remember)
-    for i, id in ipairs(done) do
-        scored[2 * i - 1], scored[2 * i] = forgotten, id
+    for i = 1, #done do
+        scored[2 * i - 1], scored[2 * i] = forgotten, done[i]
     end
     call('ZADD', delivered, unpack(scored))
     call('PEXPIREAT', delivered, forgotten)

@@ -2,6 +2,7 @@
 -- result: for each, as KF.CANCEL
 --#include queue/lua/include/partition.lua
 local tried = call('EXISTS', tries) == 1
+local gone = {} -- from `waiting`
 
 local function cancel(id)
     local try = tried and try_of(id)
@@ -12,15 +13,20 @@ local function cancel(id)
     elseif try and try.state then
         call('HDEL', tries, id)
     end
-    if existed == 1 then
-        shrunk = true
-        call('ZREM', try and try.state == DEAD and dead or waiting, id)
+    if existed == 1 and try and try.state == DEAD then
+        call('ZREM', dead, id)
+    elseif existed == 1 then
+        gone[#gone + 1] = id
     end
+    shrunk = shrunk or existed == 1
     return existed
 end
 
 local results = {}
 for i = FIRST_ARG, #args do
     results[#results + 1] = cancel(args[i])
+end
+if #gone > 0 then
+    call('ZREM', waiting, unpack(gone))
 end
 return finish(results)

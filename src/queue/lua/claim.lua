@@ -17,28 +17,29 @@ for _, id in ipairs(ended) do
 end
 
 local due = call('ZRANGE', waiting, '-inf', time, 'BYSCORE', 'LIMIT', 0, most + 1, 'WITHSCORES')
-local ids, scores = {}, {}
+local ids, scores, count, in_a_row = {}, {}, 0, true
 for i = 1, #due, 2 do
     if due[i] == LEASES then
-        leases_changed = true
-    elseif #ids < most then
-        ids[#ids + 1], scores[#ids + 1] = due[i], due[i + 1]
+        leases_changed, in_a_row = true, false
+    elseif count < most then
+        count = count + 1
+        ids[count], scores[count] = due[i], due[i + 1]
     end
 end
 
-local result, records, scored, taken, bytes = {false}, {}, {}, 0, 0
-local earlier = #ids > 0 and call('HMGET', tries, unpack(ids))
+local result, records, scored, taken, leased, bytes = {false}, {}, {}, 0, 0, 0
+local earlier = count > 0 and call('HMGET', tries, unpack(ids))
 local first_try, score = encode(1, CLAIMED, ends, token), decimal(ends)
-while taken < #ids and bytes < MOST_BYTES do
-    local last = math.min(taken + READ_AT_ONCE, #ids)
-    for _, payload in ipairs(call('HMGET', payloads, unpack(ids, taken + 1, last))) do
+while taken < count and bytes < MOST_BYTES do
+    local last = math.min(taken + READ_AT_ONCE, count)
+    local read = call('HMGET', payloads, unpack(ids, taken + 1, last))
+    for i = 1, #read do
         taken = taken + 1
-        if payload then
-            local id, at, n = ids[taken], #result, #records
-            local raw = earlier[taken]
+        if read[i] then
+            local id, raw, at, n = ids[taken], earlier[taken], 4 * leased + 1, 2 * leased
             local attempt = raw and math.min(decode(raw).attempt + 1, 65535) or 1
-            bytes = bytes + #payload
-            result[at + 1], result[at + 2] = id, payload
+            leased, bytes = leased + 1, bytes + #read[i]
+            result[at + 1], result[at + 2] = id, read[i]
             result[at + 3], result[at + 4] = attempt, scores[taken]
             records[n + 1] = id
             records[n + 2] = attempt == 1 and first_try or encode(attempt, CLAIMED, ends, token)
@@ -46,12 +47,14 @@ while taken < #ids and bytes < MOST_BYTES do
         end
     end
 end
-if #records > 0 then
+if leased > 0 then
     leases_changed = true
     call('HSET', tries, unpack(records))
     call('ZADD', leases, unpack(scored))
 end
-if taken > 0 then
+if taken > 0 and in_a_row then
+    call('ZREMRANGEBYRANK', waiting, 0, taken - 1)
+elseif taken > 0 then
     call('ZREM', waiting, unpack(ids, 1, taken))
 end
 
