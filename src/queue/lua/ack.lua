@@ -3,7 +3,7 @@
 --#include queue/lua/include/partition.lua
 local FORGOTTEN_AT_ONCE = 512
 local count = (#args - FIRST_ARG + 1) / 2
-local ids, results, done, seen = {}, {}, {}, {}
+local ids, results, done, ended, seen = {}, {}, {}, 0, {}
 for i = 1, count do
     ids[i] = args[FIRST_ARG + 2 * i - 2]
 end
@@ -17,10 +17,11 @@ for i = 1, count do
     end
     results[i] = 0
     if held and not seen[id] then
-        seen[id], results[i], done[#done + 1] = true, 1, id
+        ended = ended + 1
+        seen[id], results[i], done[ended] = true, 1, id
     end
 end
-if #done == 0 then
+if ended == 0 then
     return results
 end
 
@@ -30,7 +31,7 @@ call('HDEL', tries, unpack(done))
 call('ZREM', leases, unpack(done))
 if remember > 0 then
     local scored, forgotten = {}, decimal(now() + remember)
-    for i = 1, #done do
+    for i = 1, ended do
         scored[2 * i - 1], scored[2 * i] = forgotten, done[i]
     end
     call('ZADD', delivered, unpack(scored))

@@ -28,7 +28,7 @@ for i = 1, #due, 2 do
 end
 
 local result, records, scored, taken, leased, bytes = {false}, {}, {}, 0, 0, 0
-local earlier = count > 0 and call('HMGET', tries, unpack(ids))
+local earlier = count > 0 and call('EXISTS', tries) == 1 and call('HMGET', tries, unpack(ids)) or {}
 local first_try, score = encode(1, CLAIMED, ends, token), decimal(ends)
 while taken < count and bytes < MOST_BYTES do
     local last = math.min(taken + READ_AT_ONCE, count)
