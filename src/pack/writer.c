@@ -78,16 +78,21 @@ static int mode_of(const struct write_part *part, struct conditions conditions)
            (rule->state == RULE_SETTLED ? BORN_CLEAN : 0);
 }
 
-static enum op_kind kind_of(const struct write_part *part, struct conditions conditions)
+static bool sets_deadline(const struct op *op)
+{
+    return op->expiry == 'R' || op->expiry == 'A';
+}
+
+/* Whether it is a SET that can only end up packed, and has no use for the old entry. */
+static bool is_blind(const struct write_part *part, struct conditions conditions)
 {
     const struct op *op = &part->op;
-    bool bare = part->key.rule && op->kind == OP_SET && op->option == '-' && op->expiry == '-' &&
-                !op->returns_old;
-    return bare && !(mode_of(part, conditions) & STAYS_NATIVE) &&
-                   part->bucket.depth < BUCKET_MAX_DEPTH &&
-                   part->payload_len <= conditions_entry_limit(conditions, part->key.rule)
-               ? OP_PUT
-               : op->kind;
+    bool timed = sets_deadline(op);
+    return part->key.rule && op->kind == OP_SET && op->option == '-' && op->expiry != 'K' &&
+           !op->returns_old && part->bucket.depth < BUCKET_MAX_DEPTH &&
+           !(mode_of(part, conditions) & (STAYS_NATIVE | (timed ? TIMED_NATIVE : 0))) &&
+           part->payload_len + (timed ? CODEC_DEADLINE_BYTES : 0) <=
+               conditions_entry_limit(conditions, part->key.rule);
 }
 
 /* kind depth room mode option expiry returns_old limit:2 amount:8, then the field and payload */
@@ -121,11 +126,13 @@ static void add_args(struct buf *out, const struct write *write, const struct wr
 
 static void write_request(struct parcel *parcel, struct conditions conditions)
 {
-    size_t parts = 0, puts = 0, keys = 0;
+    size_t parts = 0, puts = 0, timed_puts = 0, keys = 0;
     FOR_EACH_PART (write, part, parcel) {
-        part->kind = kind_of(part, conditions);
+        bool blind = is_blind(part, conditions), timed = sets_deadline(&part->op);
+        part->kind = blind && !timed ? OP_PUT : part->op.kind;
         parts++;
-        puts += part->kind == OP_PUT;
+        puts += blind && !timed;
+        timed_puts += blind && timed;
         keys += !part->key.rule ? 1 : part->kind == OP_PUT ? 2 : 3;
     }
     struct buf *out = &parcel->request, *head = &parcel->writer->local->scratch;
@@ -139,8 +146,11 @@ static void write_request(struct parcel *parcel, struct conditions conditions)
         if (part->key.rule && part->kind != OP_PUT)
             bucket_add_due_key(out, part->key.rule, part->key.slot);
 
-    bool bare = puts == parts && !conditions.keyspace_events && !conditions.keyevent_events;
-    buf_set(head, parts > parcel->writes.count ? SLICE("A") : bare ? SLICE("P") : SLICE("-"));
+    bool silent = !conditions.keyspace_events && !conditions.keyevent_events;
+    buf_set(head, parts > parcel->writes.count    ? SLICE("A")
+                  : silent && puts == parts       ? SLICE("P")
+                  : silent && timed_puts == parts ? SLICE("T")
+                                                  : SLICE("-"));
     buf_add(head, conditions.keyspace_events ? SLICE("K") : SLICE(""));
     buf_add(head, conditions.keyevent_events ? SLICE("E") : SLICE(""));
     buf_add_int(head, parcel->call.lane->db);
@@ -229,6 +239,8 @@ static void try_again(struct write *write, struct slice refusals)
 
 static void set_alarm(struct pack_local *local, const struct write_part *part)
 {
+    if (!sets_deadline(&part->op))
+        return;
     int64_t wait_ms = part->op.amount - (part->op.expiry == 'A' ? clock_wall_ms() : 0);
     pack_set_alarm(local->shared, part->key.slot,
                    local->backend->loop->now_ms + MAX_OF(wait_ms, 0) + 1);
@@ -239,8 +251,7 @@ static void take_results(struct write *write, struct slice *rest)
     struct slice results = *rest;
     VEC_FOREACH (part, write->parts) {
         resp_take(rest);
-        if (part->op.expiry == 'R' || part->op.expiry == 'A')
-            set_alarm(write->writer->local, part);
+        set_alarm(write->writer->local, part);
     }
     results.len -= rest->len;
     if (results.len == 0)
@@ -274,13 +285,12 @@ static void on_parcel(struct call *call, enum call_outcome outcome, struct slice
     if (outcome == CALL_BOUNCED)
         outcome = CALL_REPLIED;
     VEC_FOREACH (write, parcel->writes) {
+        struct slice shared = reply;
         (*write)->parcel = NULL;
         if (failed)
             take_error(*write, outcome, reply);
-        else if (all_put)
-            finish(*write, CALL_REPLIED, reply);
         else
-            take_results(*write, &reply);
+            take_results(*write, all_put ? &shared : &reply);
     }
     parcel->writes.count = 0;
     buf_reset(&parcel->request, 2 * (size_t)PARCEL_BYTES);

@@ -68,6 +68,24 @@ def test_entries_that_expired_with_no_proxy_running_are_swept(keyfold, redis):
     wait_until(lambda: entry_count(redis) == 0 and not redis.keys(DUE_INDEXES), "the sweep")
 
 
+@pytest.mark.storage
+def test_runs_of_timed_writes_fill_and_split_a_bucket_and_are_swept(keyfold, backend):
+    keyfold.pack(backend)
+    client = keyfold.serve(backend).client()
+    lasting, brief = ([f"{{tag}}{kind}{n}" for n in range(200)] for kind in "lb")
+    assert client.pipeline([("SET", key, key, "PXAT", LATER_MS + n)
+                            for n, key in enumerate(lasting)]) == [OK] * 200
+    assert client.pipeline([("PSETEX", key, 1000, key) for key in brief]) == [OK] * 200
+    assert client("SET", "{tag}fits", "x" * 57, "PXAT", LATER_MS) == OK
+    assert client("SET", "{tag}long", "x" * 58, "PXAT", LATER_MS) == OK
+    assert native_keys(backend) == {b"{tag}long"}
+    keyfold.run(backend, "verify")
+    wait_until(lambda: entry_count(backend) == 201, "the sweep")
+    assert client.pipeline([("PEXPIRETIME", key) for key in lasting]) == [
+        LATER_MS + n for n in range(200)]
+    assert client("MGET", *lasting, *brief) == [key.encode() for key in lasting] + [None] * 200
+
+
 def test_unpack_does_not_revive_expired_entries(keyfold, redis, proxy, client):
     keyfold.pack(redis)
     assert client.pipeline([("SET", "kept", 1), ("SET", "expired", 1, "PX", 300)]) == [OK, OK]

@@ -3,23 +3,24 @@
 --
 -- keys: each write's key; then the bucket of each that has one; then the due index of each that
 --       may need one
--- args: 'P' if all are bare SETs, 'A' if all or none must run, else '-'; then the `expired` events
---       to publish ('K', 'E') and the database; then for each write its spec (writer.c), field and
---       payload
+-- args: 'P' if all are bare SETs, 'T' if all are that but for a TTL, 'A' if all or none must run,
+--       else '-'; then the `expired` events to publish ('K', 'E') and the database; then for each
+--       write its spec (writer.c), field and payload
 -- result: one value a write. An array says that it did not run: {STALE | FULL | AGAIN, header}.
---         Or, for 'P', a lone 1 that stands for them all.
+--         Or, for 'P' and 'T', a lone 1 that stands for them all.
 --#include backend/lua/include/keys.lua
 local count, finished = (#args - 1) / 3, 0
 -- One call settles, for the usual batch, that none of its keys is native.
 local none_native = count <= 1000 and redis.pcall('EXISTS', unpack(keys, 1, count)) == 0
 
 -- A bare SET in a clean bucket, which has no notes: the old entry does not matter.
-local function put(into, at)
+local function put(into, at, entry)
     local expected_depth, most = string.byte(args[at], 2, 3)
     local found = call('HGET', into, '')
     if not found or #found ~= 2 or string.byte(found) ~= expected_depth then
         return nil
-    elseif call('HSET', into, args[at + 1], args[at + 2]) == 1 and call('HLEN', into) > most then
+    elseif call('HSET', into, args[at + 1], entry or args[at + 2]) == 1 and
+        call('HLEN', into) > most then
         call('HDEL', into, args[at + 1])
         return nil
     end
@@ -39,6 +40,23 @@ end
 --#include pack/lua/include/bucket.lua
 --#include pack/lua/include/decode.lua
 --#include catalog/lua/include/due.lua
+local SPEC_FORMAT = '>BBBBc1c1BHi8'
+
+if none_native and sub(args[1], 1, 1) == 'T' then
+    for i = 1, count do
+        local unit, _, _, ms = select(6, struct.unpack(SPEC_FORMAT, args[3 * i - 1]))
+        local ends = unit == 'R' and now() + ms or ms
+        if not put(keys[count + i], 3 * i - 1, make_entry(args[3 * i + 1], ends)) then
+            break
+        end
+        schedule(keys[2 * count + i], index_of(keys[count + i]), ends)
+        finished = i
+    end
+    if finished == count then
+        return 1
+    end
+end
+
 local PUT, SET, ADD, DELETE, EXPIRE, PIN, UNPIN, PLAIN_SET, PLAIN_DELETE = 1, 2, 3, 4, 5, 6, 7, 8, 9
 local STAYS_NATIVE, TIMED_NATIVE, BORN_CLEAN = 1, 2, 4
 local MARKER_MS, EVICTABLE_MARKER_MS = 24 * 3600 * 1000, 60 * 1000
@@ -298,7 +316,7 @@ local operations = {set, set, add, delete, expire, pin, unpin}
 
 local function run(spec)
     op, depth, room, mode, option, expiry, returns_old, limit, amount =
-        struct.unpack('>BBBBc1c1BHi8', spec)
+        struct.unpack(SPEC_FORMAT, spec)
     local found = call('HMGET', bucket, HEADER, field)
     header = found[1]
     if not has_depth(header, depth) then
