@@ -1,15 +1,25 @@
 #include "spread/copy.h"
 
 #include "backend/durable.h"
+#include "backend/tenure.h"
 #include "base/bag.h"
 #include "resp/write.h"
 #include "spread/reader.h"
 
 enum { MOST_PASSES = 5 };
 
-static bool place_page(struct copy *copy, struct batch *batch, struct bag *shares,
-                       struct slice pairs, struct error *err)
+struct copier {
+    struct copy *copy;
+    struct batch batch;
+    struct tenure tenure; /* when the pass began */
+    int64_t added;        /* by the pass */
+};
+
+static bool place_page(struct copier *copier, struct bag *shares, struct slice pairs,
+                       struct error *err)
 {
+    struct copy *copy = copier->copy;
+    struct batch *batch = &copier->batch;
     const struct rule *rule = copy->rule;
     size_t destinations = layout_destinations(rule);
     int64_t added = 0;
@@ -34,19 +44,22 @@ static bool place_page(struct copy *copy, struct batch *batch, struct bag *share
         return false;
     for (size_t i = 0; i < batch->count; i++)
         added += resp_peek(batch_reply(batch, i)).number;
+    copier->added += added;
     return copy->breathe(copy, added, err);
 }
 
-static bool pass(struct copy *copy, struct batch *batch, struct error *err)
+static bool pass(struct copier *copier, struct error *err)
 {
+    const struct copy *copy = copier->copy;
     struct bag *shares = mem_new(copy->rule->slots.count * sizeof(*shares));
-    bool sound = true;
+    bool sound = tenure_read(copy->backend, &copier->tenure, err);
+    copier->added = 0;
     for (size_t i = 0; sound && i < layout_origins(copy->rule); i++) {
         struct reader reader;
         reader_init(&reader, copy->backend, copy->rule->db, layout_origin(copy->rule, i));
         while (sound && !reader.finished)
             sound = reader_next(&reader, copy->page, err) &&
-                    place_page(copy, batch, shares, reader.pairs, err);
+                    place_page(copier, shares, reader.pairs, err);
         reader_deinit(&reader);
     }
     for (size_t p = 0; p < copy->rule->slots.count; p++)
@@ -55,38 +68,46 @@ static bool pass(struct copy *copy, struct batch *batch, struct error *err)
     return sound;
 }
 
-/* A failover voids a cursor and may lose what was copied, so only the count can tell. Once a
- * destination is complete, either all had arrived or a DEL has made the count meaningless. */
-static bool count_missing(struct copy *copy, struct batch *batch, int64_t *missing,
-                          struct error *err)
+static bool find_steady(struct copier *copier, bool *steady, struct error *err)
 {
-    batch_clear(batch);
-    layout_ask_size(batch, copy->rule);
-    bool sound = batch_run_checked(batch, "count the fields", err);
-    struct extent extent = layout_take_extent(batch, copy->rule);
-    *missing = extent.complete ? 0 : extent.at_origins - extent.arrived;
+    const struct rule *rule = copier->copy->rule;
+    struct slot_set slots;
+    memset(&slots, 0xff, sizeof(slots));
+    bool sound = tenure_keep_steady(copier->copy->backend, &copier->tenure, &slots, err);
+    *steady = true;
+    for (size_t i = 0; i < layout_origins(rule); i++)
+        *steady &= slot_set_has(&slots, layout_origin(rule, i).slot);
     return sound;
 }
 
-struct copier {
-    struct copy *copy;
-    struct batch batch;
-};
+/* Once a destination is complete, either all had arrived or a DEL has made the count meaningless.
+ */
+static bool find_counted(struct copier *copier, bool *counted, struct error *err)
+{
+    batch_clear(&copier->batch);
+    layout_ask_size(&copier->batch, copier->copy->rule);
+    bool sound = batch_run_checked(&copier->batch, "count the fields", err);
+    struct extent extent = layout_take_extent(&copier->batch, copier->copy->rule);
+    *counted = extent.complete || extent.arrived >= extent.at_origins;
+    return sound;
+}
 
+/* There are three signs that all has arrived, and it takes two. No origin has changed nodes, which
+ * voids a cursor. The count adds up, which it never will if a failover has taken back an origin's
+ * last writes. And the pass has found nothing new. */
 static bool copy_all(void *context, struct error *err)
 {
     struct copier *copier = context;
-    int64_t missing = 1;
-    for (int i = 0; missing > 0; i++) {
-        if (i == MOST_PASSES)
-            return FAIL(err,
-                        "%lld fields keep failing to arrive; is a direct client writing the hash?",
-                        (long long)missing);
-        if (!pass(copier->copy, &copier->batch, err) ||
-            !count_missing(copier->copy, &copier->batch, &missing, err))
+    for (int i = 0; i < MOST_PASSES; i++) {
+        bool steady, counted;
+        if (!pass(copier, err) || !find_steady(copier, &steady, err) ||
+            !find_counted(copier, &counted, err))
             return false;
+        if (steady + counted + (copier->added == 0) >= 2)
+            return true;
     }
-    return true;
+    return FAIL(err, "fields keep failing to arrive; is the cluster being resharded, or a direct "
+                     "client writing the hash?");
 }
 
 static bool mark_complete(void *context, struct error *err)
@@ -107,11 +128,13 @@ static bool mark_complete(void *context, struct error *err)
 bool copy_run(struct copy *copy, struct error *err)
 {
     struct backend *backend = copy->backend;
-    struct copier copier = {.copy = copy};
-    batch_init(&copier.batch, backend, backend_own_lane(backend, copy->rule->db, false));
-    bool sound = durable_run(backend, copy_all, &copier, err) &&
-                 durable_run(backend, mark_complete, &copier, err);
-    batch_deinit(&copier.batch);
+    struct copier *copier = mem_new(sizeof(*copier));
+    copier->copy = copy;
+    batch_init(&copier->batch, backend, backend_own_lane(backend, copy->rule->db, false));
+    bool sound = durable_run(backend, copy_all, copier, err) &&
+                 durable_run(backend, mark_complete, copier, err);
+    batch_deinit(&copier->batch);
+    free(copier);
     return sound;
 }
 

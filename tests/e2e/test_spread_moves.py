@@ -114,6 +114,17 @@ def test_a_del_that_was_cut_short_lets_the_move_end(keyfold, redis):
     mover.assert_spread(left)
 
 
+def test_a_move_ends_though_a_failover_has_brought_a_frozen_field_back(keyfold, redis):
+    mover = Mover(keyfold, redis, DATA)
+    assert mover.client.call("HDEL", KEY, "id1") == 1
+    mover.freeze("spread")
+    assert mover.client.call("HSET", KEY, "id1", "newer") == 1
+    # The origin, as a replica that never saw the HDEL has it.
+    redis.must("HSET", KEY, "id1", DATA[b"id1"])
+    mover.run("spread")
+    mover.assert_spread({**DATA, b"id1": b"newer"})
+
+
 def test_no_size_is_wrong_after_a_del_that_was_cut_short(keyfold, redis):
     mover = Mover(keyfold, redis, DATA)
     mover.freeze("spread")
