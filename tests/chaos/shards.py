@@ -8,6 +8,9 @@ from harness.servers import SLOTS, parse_info
 from .relay import Relay, relaying
 
 PATIENCE = 60
+NODE_TIMEOUT_MS = 1500
+# For this long, a node counts the votes of its last election again, and wins with an old epoch.
+VOTES_LAST = 2 * NODE_TIMEOUT_MS / 1000 + 0.1
 
 
 class Shards(Cluster):
@@ -16,9 +19,10 @@ class Shards(Cluster):
     def __init__(self) -> None:
         # With an AOF, a node that is killed and started again has all that it acknowledged.
         super().__init__(replicas=True, appendonly="yes", appendfsync="no",
-                         cluster_node_timeout=1500,
+                         cluster_node_timeout=NODE_TIMEOUT_MS,
                          cluster_replica_no_failover="yes", cluster_replica_validity_factor=0,
                          cluster_require_full_coverage="no", hash_max_listpack_entries=16)
+        self._elected: dict[Redis, float] = {}
         try:
             self.relays = {node: Relay(node.port) for node in self.nodes}
             self.enter_context(relaying(list(self.relays.values())))
@@ -91,7 +95,9 @@ class Shards(Cluster):
             wait_until(lambda: promoted() or time.monotonic() > deadline)
             return promoted()
 
+        time.sleep(max(0, self._elected.get(replica, 0) + VOTES_LAST - time.monotonic()))
         wait_until(attempt, "a promotion", PATIENCE)
+        self._elected[replica] = time.monotonic()
         self.primaries[self.primaries.index(primary)] = replica
         self.replica_of[replica] = primary
 
