@@ -178,7 +178,9 @@ def test_it_reads_any_server_from_6_2_on(keyfold):
         assert ["upgrade first" in each for each in report["obstacles"]] == [True] * too_old
         redis.must("ACL", "SETUSER", "reader", *READER[:-1])
         as_user = keyfold.report(f"redis://reader:s3cret@{redis.address}", "analyze")
-        assert groups_of(as_user)["{a}:<int>"]["bytes"] == groups["{a}:<int>"]["bytes"]
+        # On 6.2 only used_memory shows the size classes, and so little of it leaves 8 bytes open.
+        assert groups_of(as_user)["{a}:<int>"]["bytes"] / ENOUGH == pytest.approx(
+            groups["{a}:<int>"]["bytes"] / ENOUGH, abs=8.1)
 
 
 def test_it_says_what_it_may_not_read(keyfold, redis):
