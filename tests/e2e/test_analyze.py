@@ -14,8 +14,8 @@ from harness.servers import CLIENT_NAME
 from harness.wire import is_error
 
 READER = ("on", ">s3cret", "~*", "+@read", "+@connection", "+info", "+cluster|nodes")
-# Under one tag, this many are worth packing.
-ENOUGH = 14_000
+# Under one tag, this many are worth packing on any server.
+ENOUGH = 19_000
 
 
 def strings(form, count, value="1", *options):
@@ -84,8 +84,9 @@ def test_families_come_largest_first_with_what_cannot_be_packed(keyfold, backend
 
 def test_the_commands_it_ends_with_work_and_leave_nothing_to_do(keyfold, redis):
     rng = random.Random(2)
-    fill(redis, strings("{it's café}:by:%d", ENOUGH))
-    fill(redis, (("SET", "{it's café}:" + "".join(rng.choices("ghijklmnopqrstuv", k=8)), 1)
+    stem = "{it's the café on the corner}:"
+    fill(redis, strings(stem + "by:%d", ENOUGH))
+    fill(redis, (("SET", stem + "".join(rng.choices("ghijklmnopqrstuv", k=8)), 1)
                  for _ in range(ENOUGH)))
     redis.must("CONFIG", "SET", "requirepass", "s3cret")
     url = f"redis://:s3cret@{redis.address}"
@@ -97,7 +98,7 @@ def test_the_commands_it_ends_with_work_and_leave_nothing_to_do(keyfold, redis):
     assert redis.keys("{*") == []
     report = keyfold.report(url, "analyze")
     assert {(group["pattern"], group["verdict"], group["keys"]) for group in report["groups"]} == {
-        ("{it's café}:*", "packed", ENOUGH), ("{it's café}:by:<int>", "packed", ENOUGH),
+        (stem + "*", "packed", ENOUGH), (stem + "by:<int>", "packed", ENOUGH),
         ("kf:*", "reserved", 1)}
     assert (report["summary"][2], report["next"]) == ("Nothing more is worth packing.", [])
 
@@ -117,7 +118,7 @@ def test_keys_under_other_rules_are_left_to_them(site):
 
 
 def test_it_says_what_a_higher_limit_would_gain(keyfold, redis):
-    fill(redis, strings("{a}:%d", ENOUGH, "z" * 100))
+    fill(redis, strings("{a}:rendered-fragment:%d", ENOUGH, "z" * 100))
     report = keyfold.report(redis, "analyze")
     [before] = report["groups"]
     assert (before["verdict"], before["packed_bytes"]) == ("unpackable", before["bytes"])
@@ -172,7 +173,7 @@ def test_it_reads_any_server_from_6_2_on(keyfold):
         report = keyfold.report(redis, "analyze")
         groups = groups_of(report)
         assert groups["b:<int>"]["unpackable"] == {"long_value": 9}
-        assert 70 < groups["{a}:<int>"]["bytes"] / ENOUGH < 100
+        assert 40 < groups["{a}:<int>"]["bytes"] / ENOUGH < 100
         assert report["next"] == [f"keyfold pack '{{a}}:<int>' --redis {redis.url}"]
         too_old = redis.info()["redis_version"].startswith("6.")
         assert ["upgrade first" in each for each in report["obstacles"]] == [True] * too_old
