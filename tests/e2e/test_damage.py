@@ -129,7 +129,10 @@ class Store:
 
 
 def assert_comes_to_rest(redis, proxy):
-    """With a claimer waiting, it soon runs few scripts for each poll of the catalog."""
+    """With a claimer waiting, it soon runs few scripts for each poll of the catalog.
+
+    Each damaged slot is retried four times a second. With no pause there would be thousands.
+    """
     def calls(name):
         stats = redis.info("commandstats").get(f"cmdstat_{name}", "calls=0")
         return int(stats.split(",")[0].removeprefix("calls="))
@@ -137,7 +140,7 @@ def assert_comes_to_rest(redis, proxy):
     def is_quiet():
         polls, scripts = calls("get"), calls("evalsha")
         wait_until(lambda: calls("get") >= polls + 12, "polls of the catalog")
-        return calls("evalsha") - scripts < 40
+        return calls("evalsha") - scripts < 150
 
     with proxy.client() as claimer:
         for _ in range(5):
